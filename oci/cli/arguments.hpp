@@ -1,0 +1,69 @@
+#pragma once
+
+#include <limits>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/sys/error.hpp"
+#include "runtime/sys/text.hpp"
+
+namespace stockade::cli {
+
+struct Flag {
+    std::string_view name;
+    char letter = 0;
+    std::string_view values;  // One word for each value, as in "SRC DST"; none for a switch.
+    std::string_view help;    // Empty hides the flag.
+};
+
+// A command line in the syntax of Go's flag package, which is what engines write for runc: one
+// dash or two, "--flag value" or "--flag=value", "--switch=false", and repeats.
+class Arguments {
+public:
+    struct Given {
+        std::string_view name;
+        std::vector<std::string> values;
+    };
+
+    // Flags end at "--", or once there are `flags_end_after` operands. Every command has --help.
+    Arguments(std::span<const std::string> words, std::span<const Flag> flags, int flags_end_after);
+
+    const std::vector<std::string>& operands() const { return operands_; }
+    // All flags in their order, for those whose order matters.
+    const std::vector<Given>& given() const { return given_; }
+
+    bool has(std::string_view name) const { return value(name).has_value(); }
+    bool is_on(std::string_view name) const { return value(name) == "true"; }
+    // The last one counts.
+    std::optional<std::string> value(std::string_view name) const;
+    std::vector<std::string> values(std::string_view name) const;
+
+    // The value, which must be one of `choices`. The first is the default.
+    std::string choice(std::string_view name,
+                       std::initializer_list<std::string_view> choices) const;
+
+    template <class Integer>
+    std::optional<Integer> integer(std::string_view name,
+                                   Integer min = std::numeric_limits<Integer>::min(),
+                                   Integer max = std::numeric_limits<Integer>::max()) const {
+        const auto written = value(name);
+        if (!written) return std::nullopt;
+        const auto number = text::to_integer<Integer>(*written);
+        if (!number || *number < min || *number > max) {
+            throw Error("--{}: '{}' is not a whole number from {} to {}", name, *written, min, max);
+        }
+        return number;
+    }
+
+private:
+    // Takes the flag that starts `words`, and returns how many words that was.
+    size_t take_flag(std::span<const std::string> words, std::span<const Flag> flags);
+
+    std::vector<std::string> operands_;
+    std::vector<Given> given_;
+};
+
+}  // namespace stockade::cli

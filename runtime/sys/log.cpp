@@ -1,0 +1,106 @@
+#include "runtime/sys/log.hpp"
+
+#include <vector>
+
+#include "runtime/sys/clock.hpp"
+#include "runtime/sys/error.hpp"
+#include "runtime/sys/json_writer.hpp"
+#include "runtime/sys/text.hpp"
+
+namespace stockade::log {
+namespace {
+
+struct State {
+    Settings settings;
+    std::vector<std::string> held;
+    void (*receiver)(void*, Level, std::string_view) = nullptr;
+    void* context = nullptr;
+};
+
+State& state() {
+    static State instance;
+    return instance;
+}
+
+std::string_view name_of(Level level) {
+    if (level == Level::debug) return "debug";
+    return level == Level::warning ? "warning" : "error";
+}
+
+std::string quoted(std::string_view message) {
+    std::string result = "\"";
+    for (const char c : message) {
+        if (c == '"' || c == '\\') result += '\\';
+        result += c;
+    }
+    return result + '"';
+}
+
+std::string render(Format format, Level level, std::string_view message) {
+    if (format == Format::plain) {
+        if (level == Level::error) return fmt::format("stockade: {}\n", message);
+        return fmt::format("stockade: {}: {}\n", name_of(level), message);
+    }
+    const std::string time = sys::timestamp(sys::Precision::seconds);
+    if (format == Format::text) {
+        return fmt::format("time=\"{}\" level={} msg={}\n", time, name_of(level), quoted(message));
+    }
+    json::Writer out;
+    out.object(
+        [&] { out.field("level", name_of(level)).field("msg", message).field("time", time); });
+    return out.line();
+}
+
+// A log that cannot be written has nowhere to say so.
+void put(int fd, const std::string& line) {
+    sys::retry([&] { return ::write(fd, line.data(), line.size()); });
+}
+
+void emit(Level level, std::string_view message) {
+    const Settings& settings = state().settings;
+    const std::string line = text::printable(message);
+    if (settings.file) {
+        const Format format = settings.format == Format::json ? Format::json : Format::text;
+        put(settings.file.get(), render(format, level, line));
+        if (level == Level::error) put(STDERR_FILENO, line + '\n');
+        return;
+    }
+    const bool for_person = settings.format == Format::text && ::isatty(STDERR_FILENO) == 1;
+    put(STDERR_FILENO, render(for_person ? Format::plain : settings.format, level, line));
+}
+
+}  // namespace
+
+void configure(Settings settings) {
+    state().settings = std::move(settings);
+}
+
+bool debugging() {
+    return state().settings.debug;
+}
+
+void release_warnings() {
+    state().settings.hold_warnings = false;
+    for (const std::string& message : std::exchange(state().held, {})) {
+        emit(Level::warning, message);
+    }
+}
+
+void divert(void (*receiver)(void*, Level, std::string_view), void* context) {
+    state().settings.file.reset();
+    state().receiver = receiver;
+    state().context = context;
+}
+
+void write(Level level, std::string_view message) {
+    if (state().receiver != nullptr) {
+        state().receiver(state().context, level, message);
+    } else if (level == Level::warning && state().settings.hold_warnings) {
+        state().held.emplace_back(message);
+    } else {
+        if (level == Level::error) state().held.clear();
+        emit(level, message);
+    }
+}
+
+}  // namespace stockade::log

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/sys/fd.hpp"
+
+namespace stockade::sys {
+
+// A process held by a pidfd, so that a reused PID can never be mistaken for it.
+class Process {
+public:
+    Process() = default;
+    Process(pid_t pid, Fd pidfd) : pid_(pid), pidfd_(std::move(pidfd)) {}
+    // Empty if there is no such process.
+    static Process open(pid_t pid);
+
+    explicit operator bool() const { return static_cast<bool>(pidfd_); }
+    pid_t pid() const { return pid_; }
+    // Readable once the process has ended.
+    FdRef pidfd() const { return pidfd_; }
+
+    // False if it is gone.
+    bool signal(int number) const;
+    // Whether it ended within the time. A negative time is for ever.
+    bool await_exit(int timeout_ms) const;
+    // Waits for a child of ours, and returns its wait status.
+    int reap() const;
+    // A copy of one of its descriptors.
+    Fd copy_descriptor(int number) const;
+
+private:
+    pid_t pid_ = 0;
+    Fd pidfd_;
+};
+
+// What names a process across commands, when no pidfd can be kept.
+struct ProcessIdentity {
+    pid_t pid = 0;
+    std::uint64_t start_time = 0;
+    std::string boot_id;
+};
+ProcessIdentity identify(pid_t pid);
+// Empty if that process has ended, even if it has not been reaped.
+Process find_process(const ProcessIdentity& identity);
+
+// Forks with clone3, so the caller must have no other thread. The child gets an empty Process,
+// and must end in execve or _exit. It starts in `cgroup`, a v2 directory, if that is given.
+Process fork_process(std::uint64_t clone_flags = 0, FdRef cgroup = {});
+
+struct Command {
+    std::string path;
+    std::vector<std::string> args;                // With argv[0].
+    std::optional<std::vector<std::string>> env;  // Absent: ours.
+    // The child's descriptors 0, 1, 2 and so on; it gets no other. An empty or missing one among
+    // the first three is /dev/null.
+    std::vector<FdRef> descriptors;
+    bool new_session = false;
+    bool dies_with_us = true;
+};
+// Starts a program with default signal handling. Throws if it cannot be executed.
+Process spawn(const Command& command);
+
+struct Outcome {
+    int wait_status = 0;
+    std::string output;  // Standard output and error together.
+};
+// Runs a helper program of the host to its end, with `input` on its standard input.
+Outcome run_program(const std::string& path, const std::vector<std::string>& args,
+                    std::string_view input = {});
+
+// Looks in PATH, then in the usual system folders, since engines may pass no PATH.
+std::optional<std::string> find_program(const std::string& name);
+
+// The shell's form of a wait status: the exit status, or 128 plus the signal.
+int exit_code(int wait_status);
+// "exit status 3" or "signal SIGKILL".
+std::string describe_exit(int wait_status);
+
+// Gives every signal its default action and unblocks it.
+void reset_signals();
+
+// Closes every descriptor from `first` up, except those in `keep`.
+void close_descriptors(int first, std::span<const int> keep);
+
+// Whether a descriptor is readable, or at its end, within the time. Negative is for ever.
+bool await_readable(FdRef file, int timeout_ms);
+
+}  // namespace stockade::sys
