@@ -1,0 +1,1 @@
+stockade_module(policy FOLDERS . USES stockade_sys)

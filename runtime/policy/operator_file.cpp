@@ -1,0 +1,111 @@
+// Where the operator's files are, and whether they can be believed.
+#include "runtime/policy/operator_config.hpp"
+#include "runtime/sys/error.hpp"
+#include "runtime/sys/file.hpp"
+#include "runtime/sys/path.hpp"
+#include "runtime/sys/self.hpp"
+#include "runtime/sys/text.hpp"
+
+namespace stockade::policy {
+namespace {
+
+// A folder that the system has one of, and each user too.
+struct Place {
+    const char* for_root;
+    const char* variable;
+    const char* in_home;
+};
+constexpr Place config_place{"/etc/stockade", "XDG_CONFIG_HOME", ".config"};
+constexpr Place log_place{"/var/log/stockade", "XDG_STATE_HOME", ".local/state"};
+constexpr Place data_place{"/var/lib/stockade", "XDG_DATA_HOME", ".local/share"};
+
+// A daemon that is root of a user namespace only, as in a nested container, has no HOME.
+std::string locate(const Place& place) {
+    if (sys::is_host_root()) return place.for_root;
+    std::string base = sys::environment(place.variable);
+    if (!base.starts_with('/')) {
+        const std::string home = sys::environment("HOME");
+        if (!home.starts_with('/')) return place.for_root;
+        base = sys::join_path(home, place.in_home);
+    }
+    return sys::join_path(base, "stockade");
+}
+
+// In a user namespace the machine's root has no uid, and its files show the overflow id.
+bool is_trusted_owner(uid_t owner) {
+    constexpr uid_t unmapped = 65534;
+    return owner == 0 || owner == ::geteuid() || (owner == unmapped && sys::in_user_namespace());
+}
+
+// Whoever can write to a folder on the way can put another file in this one's place.
+void require_trusted_folders(const std::string& path) {
+    for (std::string folder = path; folder != "/";) {
+        folder = sys::parent_of(folder);
+        const auto status = sys::status_at(FdRef::cwd(), folder);
+        if (!status) throw Error("{}: '{}' has vanished", path, folder);
+        if (!is_trusted_owner(status->st_uid)) {
+            throw Error("{}: its folder '{}' belongs to user {}, who could replace it", path,
+                        folder, status->st_uid);
+        }
+        const bool own_group = status->st_gid == 0 || status->st_gid == ::getegid();
+        const mode_t others = own_group ? S_IWOTH : S_IWOTH | S_IWGRP;
+        if ((status->st_mode & others) != 0 && (status->st_mode & S_ISVTX) == 0) {
+            throw Error("{}: its folder '{}' is writable by others; run 'chmod go-w {}'", path,
+                        folder, folder);
+        }
+    }
+}
+
+void require_trusted(FdRef file, const std::string& path) {
+    const struct stat status = sys::status_of(file);
+    if (!S_ISREG(status.st_mode)) throw Error("{}: not a regular file", path);
+    if (!is_trusted_owner(status.st_uid)) {
+        throw Error("{}: belongs to user {}; it must belong to root or to the caller", path,
+                    status.st_uid);
+    }
+    if ((status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
+        throw Error("{}: writable by others; run 'chmod go-w {}'", path, path);
+    }
+    require_trusted_folders(sys::real_path(path));
+}
+
+}  // namespace
+
+OperatorFile read_operator_file(const std::string& chosen, std::string_view invoked_as) {
+    const auto handler = after(invoked_as, "stockade.");
+    OperatorFile file{.path = chosen};
+    if (chosen.empty()) {
+        if (handler && !is_name(*handler)) {
+            throw Error("the program's name '{}' names no operator config: {}",
+                        text::printable(invoked_as), name_rule);
+        }
+        file.path = fmt::format("{}/{}.json", locate(config_place), handler.value_or("config"));
+    }
+    const Fd opened(::open(file.path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
+    if (!opened) {
+        const int cause = errno;
+        const bool optional = chosen.empty() && !handler;
+        if (optional && (cause == ENOENT || cause == ENOTDIR)) return file;
+        // After `su` or `setpriv`, HOME may still be that of another user, and closed to us.
+        if (optional && cause == EACCES && ::access(sys::parent_of(file.path).c_str(), F_OK) != 0) {
+            return file;
+        }
+        throw SysError(cause, "open the operator config '{}'", file.path);
+    }
+    require_trusted(opened, file.path);
+    file.content = sys::read_all(opened, file.path);
+    // More likely a write that was cut short than a wish for no floor.
+    if (file.content.empty()) throw Error("{}: the file is empty; write {{}} in it", file.path);
+    return file;
+}
+
+std::string log_directory(const OperatorConfig& config) {
+    return config.log_dir.empty() ? locate(log_place) : config.log_dir;
+}
+
+std::string snapshot_store(const OperatorConfig& config) {
+    if (!config.snapshots.store.empty()) return config.snapshots.store;
+    return sys::join_path(locate(data_place), "snapshots");
+}
+
+}  // namespace stockade::policy
