@@ -1,1 +1,2 @@
 add_subdirectory(sys)
+add_subdirectory(policy)
