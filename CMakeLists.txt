@@ -4,6 +4,7 @@ project(stockade VERSION 0.1.0 LANGUAGES CXX
 
 option(STOCKADE_STATIC "Link the stockade program statically" ON)
 option(STOCKADE_WERROR "Treat compiler warnings as errors" ON)
+option(STOCKADE_FUZZ "Link the fuzz targets with libFuzzer" OFF)
 option(BUILD_TESTING "Build the tests" ON)
 
 if(NOT CMAKE_BUILD_TYPE)

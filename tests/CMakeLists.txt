@@ -1,1 +1,4 @@
 add_subdirectory(unit)
+add_subdirectory(probe)
+add_subdirectory(integration)
+add_subdirectory(fuzz)

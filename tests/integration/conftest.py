@@ -1,0 +1,145 @@
+"""Options, markers and fixtures of the integration tests. README.md describes them."""
+
+import itertools
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import RUNTIME, UNPRIVILEGED, Bundle, Runtime, host, isolation, leftovers  # noqa: E402
+from harness.bundle import BUSYBOX  # noqa: E402
+
+WORK = pytest.StashKey()
+SKIPPED_ALL = 77
+_folder_serial = itertools.count()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run long tests, and sweeps in full")
+    parser.addoption("--seed", type=int, default=1, help="seed of the randomised tests")
+    parser.addoption("--hide-unified", action="store_true",
+                     help="show a hybrid host as pure cgroup v1")
+    parser.addoption("--shared-host", action="store_true",
+                     help="keep the host's PID, network and cgroup namespaces, as systemd needs; "
+                          "for disposable machines")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config):
+    os.umask(0o022)
+    config.stash[WORK] = isolation.enter(config.option.shared_host, config.option.hide_unified)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("long") and not item.config.option.full:
+        pytest.skip("long: needs --full")
+    if item.get_closest_marker("systemd") and not (
+            item.config.option.shared_host and Path("/run/systemd/system").is_dir()):
+        pytest.skip("needs systemd and --shared-host")
+    if (marker := item.get_closest_marker("cgroup")) and host.cgroup_mode() not in marker.args:
+        pytest.skip(f"needs cgroup {' or '.join(marker.args)}")
+
+
+def pytest_sessionfinish(session):
+    """Lets CTest count a file as skipped, not passed, when none of its tests ran."""
+    outcomes = session.config.pluginmanager.get_plugin("terminalreporter").stats
+    if "STOCKADE_CTEST" in os.environ and session.exitstatus == 0 and "passed" not in outcomes:
+        session.exitstatus = SKIPPED_ALL
+
+
+@pytest.fixture
+def tmp_path(request):
+    """Unlike pytest's own, it is short enough for sockets and open to other users."""
+    path = request.config.stash[WORK] / str(next(_folder_serial))
+    path.mkdir()
+    yield path
+    subprocess.run(["rm", "-rf", "--one-file-system", path], stderr=subprocess.DEVNULL)
+
+
+@pytest.fixture
+def root():
+    if os.geteuid() != 0:
+        pytest.skip("needs root")
+
+
+def _watched(runtime, config):
+    watch = leftovers.Watch(runtime, config.option.shared_host or os.geteuid() != 0)
+    runtime.leftovers = watch.find
+    runtime.sweep_up = watch.sweep_up
+    yield runtime
+    runtime.wrapper = []
+    deletions = [runtime("delete", "--force", id, check=False) for id in runtime.ids()]
+    if found := watch.find():
+        watch.sweep_up()
+    assert [each for each in deletions if each.status != 0] == []
+    assert found == []
+
+
+@pytest.fixture
+def runtime(request, tmp_path):
+    """Afterwards its containers are deleted, and anything left behind fails the test."""
+    yield from _watched(Runtime(tmp_path), request.config)
+
+
+@pytest.fixture
+def rootless_runtime(request, root, tmp_path):
+    """The same, run by an unprivileged user who has subordinate ids."""
+    home = tmp_path / "home"
+    home.mkdir()
+    os.chown(home, UNPRIVILEGED, UNPRIVILEGED)
+    program = request.config.stash[WORK] / "bin" / RUNTIME.name
+    yield from _watched(Runtime(home, program, UNPRIVILEGED), request.config)
+
+
+@pytest.fixture
+def make_bundle(root, runtime):
+    """Makes further bundles, for `runtime` or the one given."""
+    assert BUSYBOX, "busybox-static is not installed"
+    serial = itertools.count()
+    return lambda owner=runtime: Bundle(owner, owner.folder / f"bundle{next(serial)}")
+
+
+@pytest.fixture
+def bundle(make_bundle):
+    return make_bundle()
+
+
+@pytest.fixture
+def rootless_bundle(rootless_runtime):
+    """Its user namespace maps root to the unprivileged user, and nothing else."""
+    return Bundle(rootless_runtime, rootless_runtime.folder / "bundle")
+
+
+@pytest.fixture
+def mount(root, tmp_path):
+    """mount(target, source, kind, flags, data) for the test's duration; by default a tmpfs."""
+    def make(target, source="tmpfs", kind="tmpfs", flags=0, data=None):
+        if not os.path.lexists(target):
+            os.makedirs(target)
+        host.mount(source, target, kind, flags, data)
+        leftovers.made_by_tests.append(str(target))
+        return target
+
+    yield make
+    while leftovers.made_by_tests:
+        if (target := leftovers.made_by_tests.pop()) in (each.target for each in host.mounts()):
+            host.unmount(target)
+
+
+@pytest.fixture
+def background():
+    """subprocess.Popen, or an adopter of one; the process is killed after the test."""
+    started = []
+
+    def start(command, **options):
+        adopted = isinstance(command, subprocess.Popen)
+        started.append(command if adopted else subprocess.Popen(command, **options))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()

@@ -1,0 +1,9 @@
+"""What the integration tests share. The fixtures are in conftest.py."""
+
+from .bundle import Bundle, Container, bind, tmpfs
+from .host import cgroup_mode, eventually, is_alive, process_status
+from .runtime import FIXTURES, PROBE, PROJECT, RUNTIME, UNPRIVILEGED, Result, Runtime
+
+__all__ = ["FIXTURES", "PROBE", "PROJECT", "RUNTIME", "UNPRIVILEGED", "Bundle", "Container",
+           "Result", "Runtime", "bind", "cgroup_mode", "eventually", "is_alive", "process_status",
+           "tmpfs"]
