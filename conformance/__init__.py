@@ -1,0 +1,1 @@
+"""Runs under real engines, a real cluster and other kernels."""

@@ -1,0 +1,118 @@
+#!/usr/bin/python3
+"""Runs the project's tests in an emulated Debian guest, for what this machine may lack:
+cgroup v2, systemd, AppArmor, SELinux, CRIU, and Debian's kernels 6.1 and 6.12.
+
+  conformance/lane.py                                 everything, on both kernels
+  conformance/lane.py -- tests/integration -k cgroup  pytest with these arguments
+  conformance/lane.py --shell 'uname -a'              a shell command
+
+The guest has no network, sees the project read-only, and forgets every change.
+"""
+
+import argparse
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+PROJECT = Path(__file__).resolve().parent.parent
+sys.path.insert(0, str(PROJECT))
+
+from conformance.support import images  # noqa: E402
+
+KERNELS = ["6.12", "6.1"]
+PYTEST = "python3 -m pytest -p no:cacheprovider -q -rfEs"
+EVERYTHING = (f"status=0; for suite in tests/integration conformance; do {PYTEST} $suite "
+              "|| status=1; done; exit $status")
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__,
+                                     formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--kernel", action="append", choices=KERNELS,
+                        help="may be repeated (default: 6.12, or both for everything)")
+    parser.add_argument("--selinux", action="store_true",
+                        help="boot with SELinux, permissive, in place of AppArmor")
+    parser.add_argument("--shell", metavar="COMMAND", help="run this in place of pytest")
+    parser.add_argument("--show", action="append", default=[], type=Path, metavar="DIR",
+                        help="a further folder for the guest to see, read-only")
+    parser.add_argument("--timeout", type=int, default=7200, metavar="SECONDS", help="per boot")
+    parser.add_argument("pytest", nargs="*", help="pytest's arguments, after --")
+    return parser.parse_args()
+
+
+def qemu_command(image: Path, kernel: str, selinux: bool, share: Path,
+                 shown: list[Path]) -> list[str]:
+    def escaped(path: Path) -> str:
+        return str(path).replace(",", ",,")
+
+    virtfs = "local,security_model=none,multidevs=remap"
+    options = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests"
+    command = [
+        # The model "max" lets the guest load kvm_amd.
+        "qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-m", "3072",
+        "-nodefaults", "-nic", "none", "-display", "none", "-no-reboot",
+        "-serial", f"file:{share}/.job/console", "-device", "virtio-rng-pci",
+        "-kernel", f"{image}/vmlinuz-{kernel}", "-initrd", f"{image}/initrd-{kernel}",
+        "-append", options + (" security=selinux" if selinux else ""),
+        "-drive", f"file={escaped(image)}/root.img,format=raw,if=virtio,snapshot=on",
+        "-virtfs", f"{virtfs},mount_tag=share,path={escaped(share)}"]
+    for index, folder in enumerate(shown):
+        command += ["-virtfs", f"{virtfs},mount_tag=ro{index},readonly=on,path={escaped(folder)}"]
+    return command
+
+
+def boot(options: argparse.Namespace, kernel: str, selinux: bool, command: str) -> int:
+    """Runs `command` as root in the project's folder, and returns its status."""
+    image = images.build("guest")
+    runtime = Path(os.environ.get("STOCKADE") or PROJECT / "build/bin/stockade").absolute()
+    shown = [PROJECT, images.cache_dir(), *(folder.resolve() for folder in options.show)]
+    if not runtime.is_relative_to(PROJECT) and not runtime.is_relative_to("/usr"):
+        shown.append(runtime.parent.parent)
+    environment = {"STOCKADE": runtime, "STOCKADE_LANE": kernel, "PYTHONDONTWRITEBYTECODE": 1,
+                   "XDG_CACHE_HOME": images.cache_dir().parent}
+    print(f"== Linux {kernel} with {'SELinux' if selinux else 'AppArmor'}", flush=True)
+    with tempfile.TemporaryDirectory(prefix="stockade-lane-") as share:
+        job = Path(share) / ".job"
+        job.mkdir()
+        (job / "out").touch()
+        (job / "ro").write_text("".join(f"ro{i} {folder}\n" for i, folder in enumerate(shown)))
+        (job / "script").write_text(
+            "".join(f"export {k}={shlex.quote(str(v))}\n" for k, v in environment.items())
+            # The project may lie in /root, and the rootless tests must reach it.
+            + f"chmod o+x /root; cd {shlex.quote(str(PROJECT))} || exit\n{command}\n")
+        # TMPDIR is where QEMU keeps the disk's changes.
+        qemu = subprocess.Popen(["timeout", "--foreground", str(options.timeout),
+                                 *qemu_command(image, kernel, selinux, Path(share), shown)],
+                                stdin=subprocess.DEVNULL, env={**os.environ, "TMPDIR": str(job)})
+        with subprocess.Popen(["tail", "-n+1", "-f", f"--pid={qemu.pid}", job / "out"]):
+            try:
+                qemu.wait()
+            finally:
+                qemu.terminate()
+                qemu.wait()
+        if (job / "rc").exists():
+            return int((job / "rc").read_text())
+        console = (job / "console").read_text(errors="replace") if (job / "console").exists() else ""
+        print(f"the guest did not finish; its console ends:\n{console[-4000:]}", file=sys.stderr)
+        return 125
+
+
+def main() -> int:
+    options = parse_arguments()
+    if options.shell or options.pytest:
+        command = options.shell or f"{PYTEST} {shlex.join(options.pytest)}"
+        boots = [(kernel, options.selinux, command) for kernel in options.kernel or KERNELS[:1]]
+    else:
+        images.build("debian")
+        kernels = options.kernel or KERNELS
+        boots = [(kernel, options.selinux, EVERYTHING) for kernel in kernels]
+        if not options.selinux:
+            boots.append((kernels[0], True, f"{PYTEST} tests/integration -k selinux"))
+    return max([boot(options, *each) for each in boots])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

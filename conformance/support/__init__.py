@@ -1,0 +1,1 @@
+"""What the conformance runs and the benchmark share."""

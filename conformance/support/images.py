@@ -1,0 +1,38 @@
+"""Images that take minutes to build, kept between runs. Removing the cache is always safe."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+SCRIPTS = Path(__file__).resolve().parent.parent / "images"
+
+
+def cache_dir() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "stockade"
+
+
+def location(name: str) -> Path:
+    """Where images/NAME.sh puts its result. A changed script gets a new place."""
+    recipe = (SCRIPTS / f"{name}.sh").read_bytes() + (SCRIPTS / "common.sh").read_bytes()
+    return cache_dir() / f"{name}-{hashlib.sha256(recipe).hexdigest()[:12]}"
+
+
+def build(name: str) -> Path:
+    """The folder of that image, built first if need be. That takes root and apt's network."""
+    folder = location(name)
+    if folder.is_dir():
+        return folder
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with open(folder.parent / f"{name}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.is_dir():
+            print(f"building the {name} image in {folder}", file=sys.stderr, flush=True)
+            partial = folder.with_suffix(".partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            subprocess.run([SCRIPTS / f"{name}.sh", partial], check=True, stdout=sys.stderr)
+            partial.rename(folder)
+    return folder
