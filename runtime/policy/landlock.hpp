@@ -1,0 +1,53 @@
+// A Landlock policy, whichever form it was written in. It does not depend on the kernel.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "runtime/policy/written.hpp"
+#include "runtime/sys/landlock.hpp"
+
+namespace stockade::policy {
+
+struct Landlock {
+    enum class Mode { strict, best_effort, learn };
+    static constexpr std::string_view mode_names[] = {"strict", "best-effort", "learn"};
+    // Fixed, so that a kernel upgrade never changes what a policy means.
+    static constexpr int default_abi = 3;
+    static constexpr size_t max_paths = 1024;
+
+    struct Path {
+        std::string path;  // Absolute.
+        sys::landlock::Access access = 0;
+        bool optional = false;
+        std::string word;  // Quoted in messages: the word, or the path in the JSON form.
+    };
+    struct Port {
+        std::uint16_t port = 0;
+        sys::landlock::Access access = 0;
+    };
+
+    std::string origin;
+    bool is_json = false;  // Advice is given in the form that was used.
+    Mode mode = Mode::strict;
+    bool defaults = true;           // The standard devices stay usable.
+    sys::landlock::Rights handled;  // Denied, but for what the rules allow.
+    std::vector<Path> paths;
+    std::vector<Port> ports;
+    std::vector<std::string> warnings;
+};
+
+Landlock parse_landlock(const Written& written);
+
+// The two forms, for parse_landlock.
+Landlock parse_landlock_words(const Written& written);
+Landlock parse_landlock_json(const Written& written);
+
+// What "ro:", "rx:", "rw:", "rwx:", "list:" or "unix:" allows, given its name; else nothing.
+sys::landlock::Access access_of_word(std::string_view name);
+
+// The names of `rights`, as the JSON form spells them.
+std::vector<std::string_view> names_of(const sys::landlock::Rights& rights);
+
+}  // namespace stockade::policy
