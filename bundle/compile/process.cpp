@@ -1,0 +1,137 @@
+#include <sched.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "bundle/compile/parts.hpp"
+#include "runtime/sys/error.hpp"
+#include "runtime/sys/text.hpp"
+
+namespace stockade::bundle {
+namespace {
+
+using sys::CapabilityMask;
+
+// Engines may run with no mask at all, which a container should not inherit.
+constexpr mode_t default_umask = 0022;
+
+void note_ignored(jail::Plan& plan, std::string_view what, const std::vector<std::string>& names) {
+    if (names.empty()) return;
+    plan.notes.push_back({.layer = "capabilities",
+                          .text = fmt::format("ignoring {}: {}", what, text::join(names, ", "))});
+}
+
+CapabilityMask to_mask(const std::vector<std::string>& names, std::vector<std::string>& unknown) {
+    CapabilityMask mask = 0;
+    for (const std::string& name : names) {
+        if (const auto number = sys::capability_number(name)) {
+            mask |= sys::capability_bit(*number);
+        } else {
+            unknown.push_back(name);
+        }
+    }
+    return mask;
+}
+
+// The spec wants a warning, not an error, for whatever cannot be granted.
+void compile_capabilities(const Capabilities& asked, CapabilityMask grantable, jail::Plan& plan) {
+    std::vector<std::string> unknown;
+    sys::CapabilitySets& sets = plan.capabilities;
+    sets = {.bounding = to_mask(asked.bounding, unknown),
+            .effective = to_mask(asked.effective, unknown),
+            .permitted = to_mask(asked.permitted, unknown),
+            .inheritable = to_mask(asked.inheritable, unknown),
+            .ambient = to_mask(asked.ambient, unknown)};
+    std::ranges::sort(unknown);
+    unknown.erase(std::ranges::unique(unknown).begin(), unknown.end());
+    note_ignored(plan, "unknown capabilities", unknown);
+
+    const auto limit = [&](std::initializer_list<CapabilityMask*> masks, CapabilityMask allowed,
+                           std::string_view what) {
+        CapabilityMask dropped = 0;
+        for (CapabilityMask* mask : masks) {
+            dropped |= *mask & ~allowed;
+            *mask &= allowed;
+        }
+        note_ignored(plan, what, sys::capability_names(dropped));
+    };
+    limit({&sets.bounding, &sets.effective, &sets.permitted, &sets.inheritable, &sets.ambient},
+          grantable, "capabilities that the runtime does not have");
+    limit({&sets.effective}, sets.permitted, "effective capabilities that are not permitted");
+    limit({&sets.inheritable}, sets.bounding, "inheritable capabilities outside the bounding set");
+    limit({&sets.ambient}, sets.permitted & sets.inheritable,
+          "ambient capabilities that are not both permitted and inheritable");
+}
+
+// The last entry for each name, in their order. A C library would use the first.
+std::vector<std::string> without_repeats(const std::vector<std::string>& env) {
+    const auto name = [&](size_t i) {
+        return std::string_view(env[i]).substr(0, env[i].find('='));
+    };
+    std::vector<size_t> order(env.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(order, {}, [&](size_t i) { return std::pair(name(i), i); });
+    std::vector<bool> replaced(env.size());
+    for (size_t i = 1; i < order.size(); ++i) {
+        replaced[order[i - 1]] = name(order[i - 1]) == name(order[i]);
+    }
+    std::vector<std::string> kept;
+    kept.reserve(env.size());
+    for (size_t i = 0; i < env.size(); ++i) {
+        if (!replaced[i]) kept.push_back(env[i]);
+    }
+    return kept;
+}
+
+void compile_labels(const Process& process, const Host& host, const Options& options,
+                    jail::Plan& plan) {
+    if (host.apparmor) {
+        plan.apparmor_profile = process.apparmor_profile;
+    } else if (!process.apparmor_profile.empty() && process.apparmor_profile != "unconfined") {
+        throw Error("{}: process.apparmorProfile: AppArmor is not enabled on this host",
+                    options.source);
+    }
+    if (!process.selinux_label.empty() && !host.selinux) {
+        throw Error("{}: process.selinuxLabel: SELinux is not enabled on this host",
+                    options.source);
+    }
+    plan.selinux_label = process.selinux_label;
+}
+
+jail::Program compile_program(const Process& process, const Options& options) {
+    jail::Program program{.args = process.args,
+                          .env = without_repeats(process.env),
+                          .cwd = process.cwd,
+                          .preserved_descriptors = options.preserved_descriptors};
+    if (process.terminal) {
+        const ConsoleSize size = process.console_size.value_or(ConsoleSize{});
+        program.terminal = {.rows = size.height, .columns = size.width};
+    }
+    return program;
+}
+
+}  // namespace
+
+void compile_process(const Spec& spec, const Process& process, const Host& host,
+                     const Options& options, jail::Plan& plan) {
+    plan.oom_score_adj = process.oom_score_adj;
+    plan.resource_limits = process.rlimits;
+    plan.scheduling.policy = process.scheduler;
+    if (const auto& io = process.io_priority) {
+        constexpr int class_shift = 13;
+        plan.scheduling.io_priority = io->io_class << class_shift | io->priority;
+    }
+    plan.umask = process.user.umask.value_or(default_umask);
+    compile_labels(process, host, options, plan);
+    plan.no_new_privs = process.no_new_privileges;
+    plan.user = {
+        .uid = process.user.uid, .gid = process.user.gid, .groups = process.user.additional_gids};
+    if (process.capabilities) {
+        const bool gains_all = spec.linux.has_namespace(CLONE_NEWUSER);
+        compile_capabilities(*process.capabilities,
+                             gains_all ? host.kernel_capabilities : host.own_capabilities, plan);
+    }
+    plan.program = compile_program(process, options);
+}
+
+}  // namespace stockade::bundle

@@ -1,0 +1,137 @@
+#include <sched.h>
+#include <sys/mount.h>
+
+#include <algorithm>
+
+#include "bundle/compile/parts.hpp"
+#include "bundle/spec/mount_options.hpp"
+#include "runtime/sys/error.hpp"
+#include "runtime/sys/path.hpp"
+#include "runtime/sys/text.hpp"
+
+namespace stockade::bundle {
+namespace {
+
+using Kind = jail::Mount::Kind;
+
+// Not cleaned, since ".." after a symbolic link is the kernel's to resolve.
+std::string host_path(const std::string& path, const Options& options) {
+    return path.starts_with('/') ? path : sys::join_path(options.bundle_dir, path);
+}
+
+bool has_option(const MountOptions& options, std::string_view prefix) {
+    return std::ranges::any_of(options.data,
+                               [&](std::string_view word) { return word.starts_with(prefix); });
+}
+
+std::string with_label(std::string data, const std::string& label) {
+    if (label.empty()) return data;
+    return fmt::format("{}{}context=\"{}\"", data, data.empty() ? "" : ",", label);
+}
+
+// The policy labels these filesystems itself, and all their mounts must agree.
+bool takes_label(const std::string& type) {
+    return type != "proc" && type != "sysfs" && type != "mqueue" && type != "cgroup2";
+}
+
+void compile_data(const Mount& mount, const MountOptions& parsed, const std::string& label,
+                  jail::Mount& out, jail::Plan& plan) {
+    std::string data = text::join(parsed.data, ",");
+    if (parsed.kind == Kind::bind) {
+        if (data.empty()) return;
+        plan.notes.push_back(
+            {.layer = "mounts",
+             .text = fmt::format("{}: a bind mount ignores '{}'", out.origin, data)});
+        return;
+    }
+    const bool labelled = parsed.kind == Kind::filesystem && takes_label(mount.type) &&
+                          !has_option(parsed, "context=");
+    out.data = labelled ? with_label(std::move(data), label) : std::move(data);
+}
+
+jail::Mount compile_mount(const Spec& spec, size_t index, const Host& host, const Options& options,
+                          jail::Plan& plan) {
+    const Mount& mount = spec.mounts[index];
+    const MountOptions parsed = parse_mount_options(mount);
+    const bool is_new = parsed.kind == Kind::filesystem;
+    jail::Mount out{
+        .kind = parsed.kind,
+        .origin = fmt::format("{}: mounts[{}]", options.source, index),
+        .source = parsed.kind == Kind::bind ? host_path(mount.source, options) : mount.source,
+        .destination = sys::clean_path(mount.destination),
+        .type = mount.type,
+        .flags = parsed.flags,
+        .attributes = is_new ? jail::MountAttributes{} : parsed.attributes,
+        .recursive_attributes = parsed.recursive_attributes,
+        .propagation = parsed.propagation,
+        .copy_up = parsed.copy_up,
+        .inherit_mode = is_new && mount.type == "tmpfs" && !has_option(parsed, "mode=")};
+    compile_data(mount, parsed, spec.linux.mount_label, out, plan);
+
+    if (parsed.id_map != MountOptions::IdMap::none) {
+        if (!host.is_root) throw Error("{}: only root can make an id-mapped mount", out.origin);
+        out.id_mapping = {.maps = mount.mappings,
+                          .recursive = parsed.id_map == MountOptions::IdMap::recursive};
+    }
+    if (!mount.destination.starts_with('/')) {
+        plan.notes.push_back({.layer = "mounts",
+                              .text = fmt::format("{}: a relative destination is deprecated; "
+                                                  "using '{}'",
+                                                  out.origin, out.destination)});
+    }
+    return out;
+}
+
+// A bound /dev is the host's own directory, where nothing of ours may be left behind.
+void compile_devices(const Linux& linux, jail::Root& root, jail::Plan& plan) {
+    root.standard_devices = std::ranges::none_of(root.mounts, [](const jail::Mount& mount) {
+        return mount.kind == Kind::bind && mount.destination == "/dev";
+    });
+    for (jail::Device device : linux.devices) {
+        device.path = sys::clean_path(device.path);
+        if (root.standard_devices || !sys::is_within(device.path, "/dev")) {
+            root.devices.push_back(std::move(device));
+        }
+    }
+    if (root.devices.size() != linux.devices.size()) {
+        plan.notes.push_back({.layer = "devices",
+                              .text = "no device is made in /dev, which is a bind mount",
+                              .warn = false});
+    }
+}
+
+jail::Root::Entry choose_entry(const Linux& linux, const Options& options) {
+    if (!linux.has_namespace(CLONE_NEWNS)) return jail::Root::Entry::chroot;
+    if (!options.no_pivot) return jail::Root::Entry::pivot;
+    // The host's mounts stay in such a namespace, and private ones could never be unmounted.
+    if ((linux.rootfs_propagation & MS_PRIVATE) != 0) {
+        throw Error("{}: linux.rootfsPropagation: private is not safe with --no-pivot",
+                    options.source);
+    }
+    return jail::Root::Entry::move;
+}
+
+}  // namespace
+
+void compile_root(const Spec& spec, const Host& host, const Options& options, jail::Plan& plan) {
+    const Linux& linux = spec.linux;
+    if (!linux.mount_label.empty() && !host.selinux) {
+        throw Error("{}: linux.mountLabel: SELinux is not enabled on this host", options.source);
+    }
+    jail::Root root{.path = host_path(spec.root.path, options),
+                    .entry = choose_entry(linux, options),
+                    .read_only = spec.root.readonly,
+                    .propagation = linux.rootfs_propagation,
+                    .cgroups = options.cgroups,
+                    .read_only_paths = linux.readonly_paths,
+                    .masked_paths = linux.masked_paths,
+                    .mask_data = with_label("", linux.mount_label)};
+    root.mounts.reserve(spec.mounts.size());
+    for (size_t i = 0; i < spec.mounts.size(); ++i) {
+        root.mounts.push_back(compile_mount(spec, i, host, options, plan));
+    }
+    compile_devices(linux, root, plan);
+    plan.root = std::move(root);
+}
+
+}  // namespace stockade::bundle
