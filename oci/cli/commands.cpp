@@ -3,9 +3,13 @@
 namespace stockade::cli {
 
 // Each is defined in the file of its name under commands/.
+extern const Command spec_command;
 
 std::span<const Command* const> all_commands() {
-    return {};
+    static constexpr const Command* commands[] = {
+        &spec_command,
+    };
+    return commands;
 }
 
 }  // namespace stockade::cli
