@@ -1,2 +1,3 @@
 add_subdirectory(sys)
+add_subdirectory(seccomp)
 add_subdirectory(policy)

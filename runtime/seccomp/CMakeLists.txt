@@ -1,0 +1,1 @@
+stockade_module(seccomp FOLDERS . USES stockade_sys dep::seccomp)

@@ -1,0 +1,35 @@
+// The jail's own allow-lists. They are generated directly, since a jail has no cache to spare it
+// libseccomp's milliseconds.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/seccomp/filter.hpp"
+#include "runtime/seccomp/profile.hpp"
+
+namespace stockade::seccomp {
+
+enum class Builtin { ordinary, vmm, vcpu };
+
+// What execve must carry as its fourth and fifth arguments to pass a filter that blocks it.
+using LaunchCookie = std::array<std::uint64_t, 2>;
+LaunchCookie random_cookie();
+
+struct BuiltinOptions {
+    std::vector<std::string> extra_syscalls;  // Allowed with any arguments.
+    std::optional<LaunchCookie> launch_cookie;
+    bool notify = false;  // A listener hears of each blocked call, and has to refuse it.
+};
+
+// Whatever is not on the list fails with EPERM. Throws if an extra name is unknown.
+Filter builtin_filter(Builtin which, const BuiltinOptions& options = {});
+
+// A filter in which the first rule that matches a call decides. It covers the native ABI and
+// `profile.architectures`, and a call of any other gets the default action.
+std::vector<sock_filter> assemble(const Profile& profile);
+
+}  // namespace stockade::seccomp

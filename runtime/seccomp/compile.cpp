@@ -1,0 +1,216 @@
+#include "runtime/seccomp/compile.hpp"
+
+#include <linux/seccomp.h>
+#include <seccomp.h>
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+
+#include "runtime/seccomp/bpf.hpp"
+#include "runtime/seccomp/cache.hpp"
+#include "runtime/sys/error.hpp"
+#include "runtime/sys/file.hpp"
+
+namespace stockade::seccomp {
+namespace {
+
+using Context = std::unique_ptr<void, decltype(&seccomp_release)>;
+
+// Shorter profiles gain nothing from a tree, and libseccomp 2.5.4 cannot build an empty one.
+constexpr size_t tree_threshold = 32;
+constexpr unsigned tree_layout = 2;
+
+// Ordinary calls are numbered from the ABI's first. Those of x32 and ARM alone lie above this.
+constexpr std::uint32_t ordinary_numbers = 512;
+
+bool notifies(const Profile& profile) {
+    return std::any_of(profile.syscalls.begin(), profile.syscalls.end(),
+                       [](const Rule& rule) { return rule.action == Action::notify; });
+}
+
+// A process reports its listener with `write`, so no agent could answer that call.
+void require_loadable(const Profile& profile) {
+    if (profile.default_action == Action::notify) {
+        throw Error("defaultAction: SCMP_ACT_NOTIFY cannot be used as default action");
+    }
+    for (size_t index = 0; index < profile.syscalls.size(); ++index) {
+        const Rule& rule = profile.syscalls[index];
+        if (rule.action == Action::notify &&
+            std::find(rule.names.begin(), rule.names.end(), "write") != rule.names.end()) {
+            throw Error("syscalls[{}]: SCMP_ACT_NOTIFY cannot be used for the write syscall",
+                        index);
+        }
+        for (const Condition& condition : rule.args) {
+            if (condition.index < argument_count) continue;
+            throw Error("syscalls[{}]: a system call has no argument {}", index, condition.index);
+        }
+    }
+}
+
+unsigned flags_of(const Profile& profile) {
+    unsigned flags = profile.flags.value_or(SECCOMP_FILTER_FLAG_SPEC_ALLOW);
+    // The process that loads the filter has one thread, and TSYNC would rule out a listener.
+    flags &= ~static_cast<unsigned>(SECCOMP_FILTER_FLAG_TSYNC);
+    if (notifies(profile)) return flags | SECCOMP_FILTER_FLAG_NEW_LISTENER;
+    return flags & ~static_cast<unsigned>(SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV);
+}
+
+// Returns the ABIs that the filter covers. One that libseccomp does not know, or that has the
+// other byte order, is left out: no process on this machine can use it.
+std::vector<Abi> add_architectures(const Context& context, const Profile& profile) {
+    std::vector<Abi> abis{Abi::native()};
+    for (const std::uint32_t token : profile.architectures) {
+        const int result = seccomp_arch_add(context.get(), token);
+        if (result == -EEXIST || result == -EINVAL || result == -EDOM) continue;
+        if (result < 0) throw SysError(-result, "architectures: add {:#x}", token);
+        abis.push_back(Abi::of(token));
+    }
+    return abis;
+}
+
+scmp_arg_cmp comparison(const Condition& condition) {
+    // In the order of Operator.
+    constexpr std::array operators{SCMP_CMP_NE, SCMP_CMP_LT, SCMP_CMP_LE,       SCMP_CMP_EQ,
+                                   SCMP_CMP_GE, SCMP_CMP_GT, SCMP_CMP_MASKED_EQ};
+    return {condition.index, operators.at(static_cast<size_t>(condition.op)), condition.value,
+            condition.value_two};
+}
+
+void add_rule(const Context& context, const std::string& name, const Rule& rule) {
+    std::vector<scmp_arg_cmp> comparisons;
+    comparisons.reserve(rule.args.size());
+    for (const Condition& condition : rule.args) comparisons.push_back(comparison(condition));
+    const auto add = [&](size_t count, const scmp_arg_cmp* first) {
+        const int result = seccomp_rule_add_array(
+            context.get(), return_value(rule.action, rule.errno_ret),
+            seccomp_syscall_resolve_name(name.c_str()), static_cast<unsigned>(count), first);
+        if (result == -EEXIST) throw Error("the rule for '{}' contradicts an earlier one", name);
+        if (result < 0) throw SysError(-result, "add the rule for '{}'", name);
+    };
+    if (has_alternatives(rule)) {
+        for (const scmp_arg_cmp& each : comparisons) add(1, &each);
+    } else {
+        add(comparisons.size(), comparisons.data());
+    }
+}
+
+bool is_redundant(const Rule& rule, const Profile& profile) {
+    return return_value(rule.action, rule.errno_ret) ==
+           return_value(profile.default_action, profile.default_errno_ret);
+}
+
+// Returns the names that are unknown.
+std::vector<std::string> add_rules(const Context& context, const Profile& profile) {
+    std::vector<std::string> unknown;
+    size_t added = 0;
+    for (size_t index = 0; index < profile.syscalls.size(); ++index) {
+        const Rule& rule = profile.syscalls[index];
+        if (is_redundant(rule, profile)) continue;
+        for (const std::string& name : rule.names) {
+            if (!is_syscall(name)) unknown.push_back(name);
+            if (!libseccomp_knows(name)) continue;
+            in_context(fmt::format("syscalls[{}]", index), [&] { add_rule(context, name, rule); });
+            if (Abi::native().number_of(name)) ++added;
+        }
+    }
+    if (added > tree_threshold)
+        seccomp_attr_set(context.get(), SCMP_FLTATR_CTL_OPTIMIZE, tree_layout);
+    return unknown;
+}
+
+// Whether calls that are newer than the profile should fail with ENOSYS, on which a C library
+// falls back to an older call, instead of with the default action.
+bool hides_newer_calls(const Profile& profile) {
+    const Action action = profile.default_action;
+    if (action == Action::error) return profile.default_errno_ret != ENOSYS;
+    return action != Action::allow && action != Action::log && action != Action::trace;
+}
+
+// What comes before libseccomp's program: the calls that it has no name for, and ENOSYS.
+Table prologue_table(const Profile& profile, const Abi& abi) {
+    Table table{.abi = abi};
+    for (const Rule& rule : profile.syscalls) {
+        for (const std::string& name : rule.names) {
+            const auto number = abi.number_of(name);
+            if (!number) continue;
+            if (*number - abi.first >= ordinary_numbers) {
+                table.cases.push_back({.number = *number});
+                continue;
+            }
+            if (hides_newer_calls(profile)) table.newest = std::max(table.newest, number);
+            if (!libseccomp_knows(name) && !is_redundant(rule, profile)) table.add(*number, rule);
+        }
+    }
+    // As with libseccomp, a rule without conditions overrides those that have some.
+    std::stable_partition(table.cases.begin(), table.cases.end(),
+                          [](const Case& each) { return each.conditions.empty(); });
+    return table;
+}
+
+std::vector<sock_filter> prologue(const Profile& profile, const std::vector<Abi>& abis) {
+    std::vector<Table> tables;
+    for (const Abi& abi : abis) {
+        Table table = prologue_table(profile, abi);
+        if (table.newest || !table.cases.empty()) tables.push_back(std::move(table));
+    }
+    if (tables.empty()) return {};
+    return generate(std::move(tables), std::nullopt);
+}
+
+void append_program(std::vector<sock_filter>& program, const Context& context) {
+    const Fd file = sys::make_memory_file("seccomp", {});
+    const int result = seccomp_export_bpf(context.get(), file.get());
+    if (result < 0) throw SysError(-result, "syscalls: generate the filter");
+    sys::check(::lseek(file.get(), 0, SEEK_SET), "rewind the seccomp filter");
+    const std::string bytes = sys::read_all(file, "the seccomp filter");
+    const size_t start = program.size();
+    const size_t count = bytes.size() / sizeof(sock_filter);
+    program.resize(start + count);
+    std::memcpy(program.data() + start, bytes.data(), count * sizeof(sock_filter));
+}
+
+Compiled build(const Profile& profile) {
+    const Context context(
+        seccomp_init(return_value(profile.default_action, profile.default_errno_ret)),
+        seccomp_release);
+    if (!context)
+        throw Error("defaultAction: this kernel does not offer it, or errno is too large");
+    const std::vector<Abi> abis = add_architectures(context, profile);
+
+    Compiled compiled{.unknown_syscalls = add_rules(context, profile)};
+    std::vector<sock_filter>& program = compiled.filter.program;
+    program = prologue(profile, abis);
+    append_program(program, context);
+    if (program.size() > BPF_MAXINSNS) {
+        throw Error("syscalls: the filter has {} instructions, and the kernel takes {}",
+                    program.size(), BPF_MAXINSNS);
+    }
+    return compiled;
+}
+
+Compiled build_or_load(const Profile& profile, const std::string& cache_dir) {
+    if (cache_dir.empty()) return build(profile);
+    const CacheEntry entry(cache_dir, profile);
+    if (auto cached = entry.load()) return std::move(*cached);
+    Compiled compiled = build(profile);
+    entry.store(compiled);
+    return compiled;
+}
+
+}  // namespace
+
+Compiled compile(const Profile& profile, const std::string& cache_dir) {
+    require_loadable(profile);
+    Compiled compiled = build_or_load(profile, cache_dir);
+    compiled.filter.name = "linux.seccomp";
+    compiled.filter.flags = flags_of(profile);
+    return compiled;
+}
+
+std::string library_version() {
+    const scmp_version* version = seccomp_version();
+    return fmt::format("{}.{}.{}", version->major, version->minor, version->micro);
+}
+
+}  // namespace stockade::seccomp

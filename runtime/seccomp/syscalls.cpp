@@ -1,0 +1,89 @@
+#include "runtime/seccomp/syscalls.hpp"
+
+#include <seccomp.h>
+
+#include <array>
+#include <cstdlib>
+#include <limits>
+#include <string_view>
+
+namespace stockade::seccomp {
+namespace {
+
+// Since Linux 5.1 a new call has the same number everywhere, counted from the ABI's first.
+constexpr int pidfd_open_number = 434;
+constexpr std::uint32_t first_recent_number = 451;
+constexpr auto recent_names = std::to_array<std::string_view>({
+    "cachestat",         "fchmodat2",         "map_shadow_stack", "futex_wake",
+    "futex_wait",        "futex_requeue",     "statmount",        "listmount",
+    "lsm_get_self_attr", "lsm_set_self_attr", "lsm_list_modules", "mseal",
+    "setxattrat",        "getxattrat",        "listxattrat",      "removexattrat",
+    "open_tree_attr",    "file_getattr",      "file_setattr",     "listns",
+    "rseq_slice_yield",
+});
+
+std::optional<std::uint32_t> recent_number(std::string_view name) {
+    for (std::uint32_t index = 0; index < recent_names.size(); ++index) {
+        if (recent_names[index] == name) return first_recent_number + index;
+    }
+    return std::nullopt;
+}
+
+// libseccomp gives stand-in numbers to the socket and IPC calls of an ABI that also reaches them
+// through socketcall and ipc. Their own numbers, which came with Linux 4.3 and 5.1, lie here.
+constexpr std::uint32_t first_direct_number = 359;
+constexpr std::uint32_t last_direct_number = 402;
+
+bool is_multiplexed(int stand_in) {
+    return stand_in <= __PNR_socket && stand_in >= __PNR_shmctl;
+}
+
+}  // namespace
+
+Abi Abi::of(std::uint32_t token) {
+    constexpr std::uint32_t x32_bit = 0x40000000;
+    return {
+        .token = token,
+        .audit = token == SCMP_ARCH_X32 ? AUDIT_ARCH_X86_64 : token,
+        .first = static_cast<std::uint32_t>(seccomp_syscall_resolve_name_arch(token, "pidfd_open") -
+                                            pidfd_open_number),
+        .last = token == SCMP_ARCH_X86_64 ? x32_bit - 1 : std::numeric_limits<std::uint32_t>::max(),
+        .wide = (token & __AUDIT_ARCH_64BIT) != 0,
+    };
+}
+
+Abi Abi::native() {
+    return of(seccomp_arch_native());
+}
+
+std::optional<std::uint32_t> Abi::number_of(const std::string& name) const {
+    const int number = seccomp_syscall_resolve_name_arch(token, name.c_str());
+    if (number >= 0) return number;
+    if (is_multiplexed(number)) {
+        for (auto direct = first_direct_number; direct <= last_direct_number; ++direct) {
+            if (name_of(direct) == name) return direct;
+        }
+    }
+    const auto recent = number == __NR_SCMP_ERROR ? recent_number(name) : std::nullopt;
+    return recent ? std::optional(first + *recent) : std::nullopt;
+}
+
+std::string Abi::name_of(std::uint32_t number) const {
+    if (char* known = seccomp_syscall_resolve_num_arch(token, static_cast<int>(number))) {
+        std::string name = known;
+        std::free(known);
+        return name;
+    }
+    const std::uint32_t index = number - first - first_recent_number;
+    return index < recent_names.size() ? std::string(recent_names[index]) : std::to_string(number);
+}
+
+bool libseccomp_knows(const std::string& name) {
+    return seccomp_syscall_resolve_name(name.c_str()) != __NR_SCMP_ERROR;
+}
+
+bool is_syscall(const std::string& name) {
+    return libseccomp_knows(name) || recent_number(name);
+}
+
+}  // namespace stockade::seccomp
