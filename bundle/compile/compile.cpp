@@ -1,5 +1,6 @@
 #include "bundle/compile/compile.hpp"
 
+#include "bundle/compile/needs.hpp"
 #include "bundle/compile/parts.hpp"
 #include "bundle/spec/kernel_names.hpp"
 #include "bundle/spec/mount_options.hpp"
@@ -12,17 +13,8 @@
 namespace stockade::bundle {
 namespace {
 
-void require_privilege(const Linux& linux, const Host& host, const Options& options) {
-    if (host.is_root) return;
-    if (!linux.has_namespace(CLONE_NEWUSER)) {
-        throw Error(
-            "{}: linux.namespaces: without root, a container needs a user namespace "
-            "(see 'spec --rootless')",
-            options.source);
-    }
-    if (!linux.net_devices.empty()) {
-        throw Error("{}: linux.netDevices: only root can move a network device", options.source);
-    }
+void throw_first(const std::vector<std::string>& problems, const Options& options) {
+    if (!problems.empty()) throw Error("{}: {}", options.source, problems.front());
 }
 
 void compile_namespaces(const Linux& linux, jail::Plan& plan) {
@@ -42,18 +34,6 @@ void compile_namespaces(const Linux& linux, jail::Plan& plan) {
         plan.notes.push_back({.layer = "namespaces",
                               .text = "the joined user namespace keeps its own id mappings",
                               .warn = false});
-    }
-}
-
-void compile_sysctls(const Linux& linux, const Host& host, const Options& options,
-                     jail::Plan& plan) {
-    for (const auto& [key, value] : linux.sysctl) {
-        std::string path = sysctl_path(key);
-        if (const int type = sysctl_namespace(path); (host.own_namespaces & type) != 0) {
-            throw Error("{}: linux.sysctl.{}: would change the host, whose {} namespace is joined",
-                        options.source, key, name_of(namespace_types, type));
-        }
-        plan.sysctls.push_back({.path = std::move(path), .value = value});
     }
 }
 
@@ -109,12 +89,14 @@ Process with_defaults(Process process, const Process& first) {
 
 jail::Plan compile(const Spec& spec, const Host& host, const Options& options) {
     const Linux& linux = spec.linux;
-    require_privilege(linux, host, options);
+    throw_first(unmet_needs(spec, host), options);
     jail::Plan plan{
         .net_devices = linux.net_devices, .hostname = spec.hostname, .domainname = spec.domainname};
     compile_namespaces(linux, plan);
-    compile_root(spec, host, options, plan);
-    compile_sysctls(linux, host, options, plan);
+    compile_root(spec, options, plan);
+    for (const auto& [key, value] : linux.sysctl) {
+        plan.sysctls.push_back({.path = sysctl_path(key), .value = value});
+    }
     if (spec.process) compile_process(spec, *spec.process, host, options, plan);
     compile_shared(linux, options, plan);
     return plan;
@@ -123,6 +105,7 @@ jail::Plan compile(const Spec& spec, const Host& host, const Options& options) {
 jail::Plan compile_exec(const Spec& spec, const Process& process, const Host& host,
                         const Options& options) {
     const Process complete = spec.process ? with_defaults(process, *spec.process) : process;
+    throw_first(unmet_needs(complete, host), options);
     jail::Plan plan;
     for (const Namespace& each : spec.linux.namespaces) plan.namespaces.enter |= each.type;
     compile_process(spec, complete, host, options, plan);

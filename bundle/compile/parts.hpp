@@ -5,7 +5,7 @@
 
 namespace stockade::bundle {
 
-void compile_root(const Spec& spec, const Host& host, const Options& options, jail::Plan& plan);
+void compile_root(const Spec& spec, const Options& options, jail::Plan& plan);
 
 void compile_process(const Spec& spec, const Process& process, const Host& host,
                      const Options& options, jail::Plan& plan);

@@ -1,10 +1,11 @@
+#include <fmt/core.h>
 #include <sched.h>
 
 #include <algorithm>
 #include <numeric>
 
 #include "bundle/compile/parts.hpp"
-#include "runtime/sys/error.hpp"
+#include "bundle/spec/words.hpp"
 #include "runtime/sys/text.hpp"
 
 namespace stockade::bundle {
@@ -83,21 +84,6 @@ std::vector<std::string> without_repeats(const std::vector<std::string>& env) {
     return kept;
 }
 
-void compile_labels(const Process& process, const Host& host, const Options& options,
-                    jail::Plan& plan) {
-    if (host.apparmor) {
-        plan.apparmor_profile = process.apparmor_profile;
-    } else if (!process.apparmor_profile.empty() && process.apparmor_profile != "unconfined") {
-        throw Error("{}: process.apparmorProfile: AppArmor is not enabled on this host",
-                    options.source);
-    }
-    if (!process.selinux_label.empty() && !host.selinux) {
-        throw Error("{}: process.selinuxLabel: SELinux is not enabled on this host",
-                    options.source);
-    }
-    plan.selinux_label = process.selinux_label;
-}
-
 jail::Program compile_program(const Process& process, const Options& options) {
     jail::Program program{.args = process.args,
                           .env = without_repeats(process.env),
@@ -118,11 +104,11 @@ void compile_process(const Spec& spec, const Process& process, const Host& host,
     plan.resource_limits = process.rlimits;
     plan.scheduling.policy = process.scheduler;
     if (const auto& io = process.io_priority) {
-        constexpr int class_shift = 13;
-        plan.scheduling.io_priority = io->io_class << class_shift | io->priority;
+        plan.scheduling.io_priority = io->io_class << io_class_shift | io->priority;
     }
     plan.umask = process.user.umask.value_or(default_umask);
-    compile_labels(process, host, options, plan);
+    if (host.apparmor) plan.apparmor_profile = process.apparmor_profile;
+    plan.selinux_label = process.selinux_label;
     plan.no_new_privs = process.no_new_privileges;
     plan.user = {
         .uid = process.user.uid, .gid = process.user.gid, .groups = process.user.additional_gids};

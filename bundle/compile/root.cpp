@@ -49,7 +49,7 @@ void compile_data(const Mount& mount, const MountOptions& parsed, const std::str
     out.data = labelled ? with_label(std::move(data), label) : std::move(data);
 }
 
-jail::Mount compile_mount(const Spec& spec, size_t index, const Host& host, const Options& options,
+jail::Mount compile_mount(const Spec& spec, size_t index, const Options& options,
                           jail::Plan& plan) {
     const Mount& mount = spec.mounts[index];
     const MountOptions parsed = parse_mount_options(mount);
@@ -69,7 +69,6 @@ jail::Mount compile_mount(const Spec& spec, size_t index, const Host& host, cons
     compile_data(mount, parsed, spec.linux.mount_label, out, plan);
 
     if (parsed.id_map != MountOptions::IdMap::none) {
-        if (!host.is_root) throw Error("{}: only root can make an id-mapped mount", out.origin);
         out.id_mapping = {.maps = mount.mappings,
                           .recursive = parsed.id_map == MountOptions::IdMap::recursive};
     }
@@ -113,11 +112,8 @@ jail::Root::Entry choose_entry(const Linux& linux, const Options& options) {
 
 }  // namespace
 
-void compile_root(const Spec& spec, const Host& host, const Options& options, jail::Plan& plan) {
+void compile_root(const Spec& spec, const Options& options, jail::Plan& plan) {
     const Linux& linux = spec.linux;
-    if (!linux.mount_label.empty() && !host.selinux) {
-        throw Error("{}: linux.mountLabel: SELinux is not enabled on this host", options.source);
-    }
     jail::Root root{.path = host_path(spec.root.path, options),
                     .entry = choose_entry(linux, options),
                     .read_only = spec.root.readonly,
@@ -128,7 +124,7 @@ void compile_root(const Spec& spec, const Host& host, const Options& options, ja
                     .mask_data = with_label("", linux.mount_label)};
     root.mounts.reserve(spec.mounts.size());
     for (size_t i = 0; i < spec.mounts.size(); ++i) {
-        root.mounts.push_back(compile_mount(spec, i, host, options, plan));
+        root.mounts.push_back(compile_mount(spec, i, options, plan));
     }
     compile_devices(linux, root, plan);
     plan.root = std::move(root);

@@ -131,6 +131,41 @@ MountOptions parse_mount_options(const Mount& mount) {
     return options;
 }
 
+std::vector<std::string> name_mount_options(const jail::Mount& mount) {
+    std::vector<std::string> names;
+    const auto add_attributes = [&](const std::string& prefix, const jail::MountAttributes& asked) {
+        for (const Switch& each : switches) {
+            if ((asked.set & each.attribute) != 0) names.push_back(prefix + std::string(each.on));
+            if ((asked.clear & each.attribute) != 0)
+                names.push_back(prefix + std::string(each.off));
+        }
+        if ((asked.clear & MOUNT_ATTR__ATIME) == 0) return;
+        for (const Switch& each : access_times) {
+            if ((asked.set & MOUNT_ATTR__ATIME) != each.attribute) continue;
+            names.push_back(prefix + std::string(each.on));
+        }
+    };
+    const auto add_flags = [&](std::span<const Switch> candidates) {
+        for (const Switch& each : candidates) {
+            if ((mount.flags & each.flag) != 0) names.emplace_back(each.on);
+        }
+    };
+    if (mount.kind == jail::Mount::Kind::bind) {
+        add_attributes("", mount.attributes);
+    } else {
+        add_flags(switches);
+        add_flags(access_times);
+        if ((mount.flags & MS_DIRSYNC) != 0) names.emplace_back("dirsync");
+    }
+    add_attributes("r", mount.recursive_attributes);
+    for (const unsigned long type : mount.propagation) {
+        names.emplace_back(name_of(propagation_types, static_cast<int>(type)));
+    }
+    if (mount.id_mapping) names.emplace_back(mount.id_mapping->recursive ? "ridmap" : "idmap");
+    if (mount.copy_up) names.emplace_back("tmpcopyup");
+    return names;
+}
+
 std::vector<std::string_view> known_mount_options() {
     std::vector<std::string_view> names{"idmap", "ridmap", "tmpcopyup"};
     names.insert(names.end(), std::begin(recursive_options), std::end(recursive_options));

@@ -77,6 +77,7 @@ inline constexpr Word scheduler_flags[] = {
     {"SCHED_FLAG_UTIL_CLAMP_MAX", 0x40},
 };
 
+inline constexpr int io_class_shift = 13;  // Where ioprio_set wants the class.
 inline constexpr Word io_classes[] = {
     {"IOPRIO_CLASS_RT", 1}, {"IOPRIO_CLASS_BE", 2}, {"IOPRIO_CLASS_IDLE", 3}};
 
