@@ -4,10 +4,12 @@ namespace stockade::cli {
 
 // Each is defined in the file of its name under commands/.
 extern const Command spec_command;
+extern const Command features_command;
 
 std::span<const Command* const> all_commands() {
     static constexpr const Command* commands[] = {
         &spec_command,
+        &features_command,
     };
     return commands;
 }
