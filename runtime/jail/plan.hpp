@@ -12,6 +12,7 @@
 
 #include "runtime/seccomp/filter.hpp"
 #include "runtime/sys/capabilities.hpp"
+#include "runtime/sys/thread.hpp"
 
 namespace stockade::jail {
 
@@ -128,15 +129,7 @@ struct ResourceLimit {
 using BitSet = std::vector<std::uint64_t>;
 
 struct Scheduling {
-    struct Policy {
-        std::uint32_t policy = 0;
-        std::uint64_t flags = 0;
-        std::int32_t nice = 0;
-        std::uint32_t priority = 0;
-        std::uint64_t runtime = 0;
-        std::uint64_t deadline = 0;
-        std::uint64_t period = 0;
-    };
+    using Policy = sys::SchedulingPolicy;
     struct MemoryPolicy {
         int mode = 0;  // With its flags.
         BitSet nodes;

@@ -1,0 +1,1 @@
+stockade_module(jail FOLDERS . layers USES stockade_sys)

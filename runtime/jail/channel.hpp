@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "runtime/sys/fd.hpp"
+
+namespace stockade::jail {
+
+struct Message {
+    enum class Kind : std::int32_t {
+        go,  // The supervisor's only word: the answer to each request, perhaps with a descriptor.
+
+        // Requests, after which the child waits.
+        need_maps,          // Write my id maps.
+        need_source,        // Open the path `text`, which I may not reach.
+        need_mapped_mount,  // Make the id-mapped mount number `value`.
+        listener,           // Take the listener of filter `text`: attached, or descriptor `value`.
+        confined,           // Every layer is applied.
+
+        // News.
+        forked,    // The jailed process has PID `value`.
+        mounted,   // Waits too, if `value` is 1.
+        terminal,  // The master is attached.
+        status,    // My procfs status file is attached.
+        skipped,   // `text` is the layer's name, a newline and the reason.
+        log,       // `value` is the level.
+        failed,
+    };
+
+    Kind kind = Kind::go;
+    int value = 0;
+    std::string text;
+    Fd attached;
+};
+
+// One end of the link between the supervisor and a child.
+class Channel {
+public:
+    Channel() = default;
+    explicit Channel(Fd socket) : socket_(std::move(socket)) {}
+
+    explicit operator bool() const { return static_cast<bool>(socket_); }
+    FdRef fd() const { return socket_; }
+
+    // For the child. Without a descriptor these use only write and read, and allocate nothing,
+    // so that they work under nearly any seccomp filter. Overlong text is cut.
+    void send(Message::Kind kind, int value = 0, std::string_view text = {},
+              FdRef attached = {}) const;
+    void await_go() const;
+
+    // For the supervisor. A child that has died is noticed by the next receive().
+    void send_go(FdRef attached = {}) const;
+
+    // Nothing once the other end is closed.
+    std::optional<Message> receive() const;
+
+private:
+    Fd socket_;
+};
+
+}  // namespace stockade::jail

@@ -1,0 +1,107 @@
+#include "runtime/jail/children.hpp"
+
+#include <sched.h>
+
+#include <cstring>
+
+#include "runtime/jail/launch.hpp"
+#include "runtime/jail/pipeline.hpp"
+#include "runtime/sys/error.hpp"
+#include "runtime/sys/file.hpp"
+#include "runtime/sys/log.hpp"
+#include "runtime/sys/process.hpp"
+
+namespace stockade::jail {
+namespace {
+
+using Kind = Message::Kind;
+
+constexpr int failure_status = 255;
+
+void forward_log(void* context, log::Level level, std::string_view message) {
+    const Channel& supervisor = static_cast<Context*>(context)->supervisor;
+    if (supervisor) supervisor.send(Kind::log, static_cast<int>(level), message);
+}
+
+bool writes_to_procfs(const Plan& plan) {
+    return !plan.sysctls.empty() || !plan.apparmor_profile.empty() || !plan.selinux_label.empty();
+}
+
+// A running container can see the jailed process from its first moment, so that must not inherit
+// the supervisor's descriptors, its lock among them.
+void close_inherited(const Plan& plan, Context& context, FdRef jailed_channel) {
+    context.kept.push_back(jailed_channel.get());
+    if (const Barrier* barrier = context.supervision.barrier) {
+        context.kept.insert(context.kept.end(), {barrier->start.get(), barrier->result.get()});
+    }
+    std::vector<int> keep = context.kept;
+    keep.insert(keep.end(),
+                {context.supervisor.fd().get(), context.proc.get(), context.root.get()});
+    const int preserved = plan.program ? plan.program->preserved_descriptors : 0;
+    sys::close_descriptors(STDERR_FILENO + 1 + preserved, keep);
+}
+
+void await_start(const Barrier& barrier) {
+    char byte = 0;
+    sys::check(sys::retry([&] { return ::read(barrier.start.get(), &byte, 1); }), "wait for start");
+}
+
+[[noreturn]] void run_jailed(const Plan& plan, Context& context) {
+    // Opened from the inside, the file gives ids as the plan has them, whoever reads it.
+    context.supervisor.send(Kind::status, 0, {},
+                            sys::open_at(context.proc, "self/status", O_RDONLY));
+    // From here on a filter may forbid getting memory.
+    Launch launch(plan);
+    apply(inner_stage(), plan, context);
+    context.supervisor.send(Kind::confined);
+    context.supervisor.await_go();
+    if (const Barrier* barrier = context.supervision.barrier) {
+        context.supervisor = {};
+        await_start(*barrier);
+    }
+    context.supervision.before_launch();
+    launch.execute(context);
+}
+
+void run_setup(const Plan& plan, Context& context, Channel& jailed_channel) {
+    if (context.supervision.holds_setup) context.supervisor.await_go();
+    context.proc = writes_to_procfs(plan) ? sys::open_private_procfs() : sys::open_procfs();
+    apply(outer_stage(), plan, context);
+    close_inherited(plan, context, jailed_channel.fd());
+    const sys::Process jailed = sys::fork_process(CLONE_PARENT);
+    if (!jailed) {
+        context.supervisor = std::move(jailed_channel);
+        run_jailed(plan, context);
+    }
+    context.supervisor.send(Kind::forked, jailed.pid(), {}, jailed.pidfd());
+}
+
+void report_failure(const Context& context, const char* message) {
+    if (context.supervisor) {
+        context.supervisor.send(Kind::failed, 0, message);
+    } else {
+        sys::write_all(context.supervision.barrier->result, message, "the result");
+    }
+}
+
+}  // namespace
+
+void run_children(const Plan& plan, const Supervision& supervision, Channel setup_channel,
+                  Channel jailed_channel) {
+    Context context{.supervision = supervision, .supervisor = std::move(setup_channel)};
+    log::divert(forward_log, &context);
+    try {
+        try {
+            run_setup(plan, context, jailed_channel);
+        } catch (const std::exception& error) {
+            report_failure(context, error.what());
+            ::_exit(failure_status);
+        }
+    } catch (...) {
+        // The supervisor is gone, so there is nobody to tell.
+        ::_exit(failure_status);
+    }
+    ::_exit(0);
+}
+
+}  // namespace stockade::jail

@@ -1,0 +1,36 @@
+// What the layers that build a root have in common.
+#pragma once
+
+#include <sys/stat.h>
+
+#include "runtime/jail/layer.hpp"
+#include "runtime/sys/mount.hpp"
+
+namespace stockade::jail::layers {
+
+// An O_PATH descriptor of a path of the host. The supervisor opens one that the jail's identity
+// may not reach.
+Fd open_host_path(const Context& context, const std::string& path);
+
+// A detached copy of the mount at a path of the host.
+Fd clone_host_path(const Context& context, const std::string& path, sys::Depth depth);
+
+// An O_PATH descriptor of the jail's /dev/null. Empty if that is not really the null device.
+Fd find_null_device(const Context& context);
+
+// Copies the files below `from` into the empty directory `to`, following no link.
+void copy_tree(FdRef from, FdRef to);
+
+// While it lives, files get exactly the modes that they are made with.
+class ExactModes {
+public:
+    ExactModes() : saved_(::umask(0)) {}
+    ExactModes(const ExactModes&) = delete;
+    ExactModes& operator=(const ExactModes&) = delete;
+    ~ExactModes() { ::umask(saved_); }
+
+private:
+    mode_t saved_;
+};
+
+}  // namespace stockade::jail::layers

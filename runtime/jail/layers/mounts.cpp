@@ -1,0 +1,204 @@
+#include <linux/magic.h>
+#include <sys/mount.h>
+
+#include <algorithm>
+
+#include "runtime/jail/layers/building.hpp"
+#include "runtime/jail/layers/layers.hpp"
+#include "runtime/sys/error.hpp"
+#include "runtime/sys/file.hpp"
+#include "runtime/sys/path.hpp"
+#include "runtime/sys/text.hpp"
+
+namespace stockade::jail::layers {
+namespace {
+
+using enum sys::Depth;
+
+constexpr unsigned long read_only = MS_RDONLY;
+
+// Makes the mount point if it is missing. The image chooses where its links lead, so the place
+// that we arrive at is checked as well as the path.
+Fd open_mount_point(const Context& context, const std::string& path, bool directory) {
+    Fd place = directory ? sys::make_directories_in_root(context.root, path)
+                         : sys::make_file_in_root(context.root, path);
+    if (sys::is_mount_root(place) && sys::mount_id(place) == sys::mount_id(context.root)) {
+        throw Error("the destination is the container's root");
+    }
+    if (!directory && S_ISDIR(sys::status_of(place).st_mode)) {
+        throw SysError(ENOTDIR, "bind a file onto a directory");
+    }
+    if (!sys::is_within(path, "/proc") && sys::filesystem_type(place) == PROC_SUPER_MAGIC) {
+        try {
+            return sys::open_in_root(context.root, path, O_PATH, sys::Follow::mounts);
+        } catch (const SysError&) {
+            throw Error("the destination leads into /proc through a symbolic link");
+        }
+    }
+    return place;
+}
+
+// Masks and read-only paths name places in /proc and /sys, so those must be where they seem.
+Fd open_real_directory(const Context& context, const std::string& path) {
+    const Fd parent = sys::make_directories_in_root(context.root, sys::parent_of(path));
+    Fd place = sys::find_in_root(parent, sys::base_name(path), O_PATH | O_NOFOLLOW);
+    if (!place) {
+        sys::make_directory(parent, sys::base_name(path), 0755);
+        place = sys::open_in_root(parent, sys::base_name(path), O_PATH | O_NOFOLLOW);
+    }
+    if (!S_ISDIR(sys::status_of(place).st_mode)) {
+        throw Error("the destination must be an ordinary directory, not a link or a file");
+    }
+    return place;
+}
+
+Fd open_mounted(const Context& context, const Mount& mount) {
+    return sys::open_in_root(context.root, mount.destination, O_PATH);
+}
+
+void apply_final_options(const Mount& mount, FdRef mounted) {
+    for (const unsigned long propagation : mount.propagation) {
+        sys::set_propagation(mounted, propagation);
+    }
+    const MountAttributes& attributes = mount.recursive_attributes;
+    sys::set_mount_attributes(mounted, attributes.set, attributes.clear, recursive);
+}
+
+bool has_final_options(const Mount& mount) {
+    const MountAttributes& attributes = mount.recursive_attributes;
+    return !mount.propagation.empty() || attributes.set != 0 || attributes.clear != 0;
+}
+
+void mount_filesystem(const Mount& mount, Context& context) {
+    const bool of_kernel = mount.type == "proc" || mount.type == "sysfs";
+    const bool existed =
+        mount.inherit_mode && sys::find_in_root(context.root, mount.destination, O_PATH);
+    const Fd place = of_kernel ? open_real_directory(context, mount.destination)
+                               : open_mount_point(context, mount.destination, true);
+    sys::Filesystem filesystem{mount.source, mount.type, mount.flags, mount.data};
+    if (existed) {
+        const mode_t mode = sys::status_of(place).st_mode & 07777;
+        filesystem.data =
+            fmt::format("mode={:o}{}{}", mode, mount.data.empty() ? "" : ",", mount.data);
+    }
+    // Later mounts and devices need their places made in it.
+    const bool writable_for_now = mount.type == "tmpfs" && (mount.flags & read_only) != 0;
+    if (writable_for_now) filesystem.flags &= ~read_only;
+    sys::mount_filesystem(context.proc, filesystem, place);
+    if (!mount.copy_up && !writable_for_now && !has_final_options(mount)) return;
+
+    Fd mounted = open_mounted(context, mount);
+    if (!sys::is_mount_root(mounted)) throw Error("the destination changed meanwhile");
+    // Our older descriptor still shows what the mount covers.
+    if (mount.copy_up) copy_tree(place, mounted);
+    apply_final_options(mount, mounted);
+    if (writable_for_now) context.read_only_later.push_back(std::move(mounted));
+}
+
+// The flags go on first, so the tree is never reachable without them.
+void attach(FdRef tree, const MountAttributes& attributes, FdRef place) {
+    sys::set_mount_attributes(tree, attributes.set, attributes.clear, single);
+    sys::attach_tree(tree, place);
+}
+
+// A copy of one of the host's shared mounts would pass our later mounts on to the host.
+void stop_unasked_sharing(const Root& root, const Mount& mount, FdRef tree) {
+    const bool of_host = mount.id_mapping || (root.propagation & MS_SHARED) != 0 ||
+                         root.entry == Root::Entry::chroot;
+    const bool asked =
+        std::ranges::any_of(mount.propagation, [](unsigned long flag) { return flag & MS_SHARED; });
+    if (of_host && !(asked && (root.propagation & MS_SHARED) != 0)) {
+        sys::set_propagation(tree, MS_SLAVE | MS_REC);
+    }
+}
+
+void bind(const Root& root, size_t index, Context& context) {
+    const Mount& mount = root.mounts[index];
+    const Fd tree = mount.id_mapping
+                        ? context.request(Message::Kind::need_mapped_mount, static_cast<int>(index))
+                        : clone_host_path(context, mount.source,
+                                          (mount.flags & MS_REC) != 0 ? recursive : single);
+    stop_unasked_sharing(root, mount, tree);
+    const bool directory = S_ISDIR(sys::status_of(tree).st_mode);
+    attach(tree, mount.attributes, open_mount_point(context, mount.destination, directory));
+    apply_final_options(mount, tree);
+}
+
+void bind_cgroup(const Root& root, const Mount& mount, const CgroupView& view, FdRef place,
+                 const Context& context) {
+    const Fd tree = clone_host_path(context, view.path, single);
+    stop_unasked_sharing(root, mount, tree);
+    attach(tree, mount.attributes, place);
+}
+
+void mount_cgroup_v2(const Root& root, const Mount& mount, FdRef place, const Context& context) {
+    try {
+        sys::mount_filesystem(context.proc, {mount.source, "cgroup2", mount.flags, mount.data},
+                              place);
+    } catch (const SysError& error) {
+        // A user namespace may mount it only if it owns the cgroup namespace.
+        if (error.number() != EPERM && error.number() != EBUSY) throw;
+        bind_cgroup(root, mount, root.cgroups[0], place, context);
+    }
+}
+
+// A folder for each hierarchy, which shows the jail's own cgroup and nothing above it.
+void mount_cgroup_v1(const Root& root, const Mount& mount, FdRef place, const Context& context) {
+    const std::string data = root.mask_data.empty() ? "mode=755" : "mode=755," + root.mask_data;
+    sys::mount_filesystem(context.proc, {"tmpfs", "tmpfs", mount.flags & ~read_only, data}, place);
+    const Fd folder = open_mounted(context, mount);
+    if (!sys::is_mount_root(folder)) throw Error("the destination changed meanwhile");
+    for (const CgroupView& view : root.cgroups) {
+        sys::make_directory(folder, view.name, 0755);
+        bind_cgroup(root, mount, view, sys::open_at(folder, view.name, O_PATH | O_NOFOLLOW),
+                    context);
+        if (view.name.find(',') == std::string::npos) continue;
+        for (const std::string_view controller : text::split(view.name, ',')) {
+            sys::check(
+                ::symlinkat(view.name.c_str(), folder.get(), std::string(controller).c_str()),
+                "link '{}'", controller);
+        }
+    }
+    if ((mount.flags & read_only) != 0)
+        sys::set_mount_attributes(folder, MOUNT_ATTR_RDONLY, 0, single);
+}
+
+void mount_cgroups(const Root& root, const Mount& mount, const Context& context) {
+    const Fd place = open_mount_point(context, mount.destination, true);
+    if (root.cgroups.size() == 1 && root.cgroups[0].name.empty()) {
+        mount_cgroup_v2(root, mount, place, context);
+    } else {
+        mount_cgroup_v1(root, mount, place, context);
+    }
+    if (has_final_options(mount)) apply_final_options(mount, open_mounted(context, mount));
+}
+
+void remount(const Mount& mount, const Context& context) {
+    const Fd mounted = open_mounted(context, mount);
+    sys::mount_filesystem(
+        context.proc, {mount.source, mount.type, mount.flags | MS_REMOUNT, mount.data}, mounted);
+    apply_final_options(mount, mounted);
+}
+
+void mount_all(const Plan& plan, Context& context) {
+    const Root& root = *plan.root;
+    const ExactModes exact_modes;
+    for (size_t index = 0; index < root.mounts.size(); ++index) {
+        const Mount& mount = root.mounts[index];
+        try {
+            if (mount.kind == Mount::Kind::filesystem) mount_filesystem(mount, context);
+            if (mount.kind == Mount::Kind::bind) bind(root, index, context);
+            if (mount.kind == Mount::Kind::cgroup) mount_cgroups(root, mount, context);
+            if (mount.kind == Mount::Kind::remount) remount(mount, context);
+        } catch (const Error& error) {
+            throw Error("{} on '{}': {}", mount.origin, mount.destination, error.what());
+        }
+    }
+}
+
+}  // namespace
+
+constexpr Layer mounts{
+    "mounts", [](const Plan& plan) { return plan.root && !plan.root->mounts.empty(); }, mount_all};
+
+}  // namespace stockade::jail::layers

@@ -1,0 +1,101 @@
+#include <sched.h>
+#include <sys/mount.h>
+
+#include "runtime/jail/layers/building.hpp"
+#include "runtime/jail/layers/layers.hpp"
+#include "runtime/sys/error.hpp"
+#include "runtime/sys/file.hpp"
+#include "runtime/sys/path.hpp"
+#include "runtime/sys/process.hpp"
+
+namespace stockade::jail::layers {
+namespace {
+
+Fd open_current_root() {
+    return sys::open_at(FdRef::cwd(), "/", O_PATH | O_DIRECTORY);
+}
+
+// Our mount namespace began as a copy of the host's, and may still send it every change.
+void stop_propagation(const Root& root, FdRef place) {
+    if ((root.propagation & MS_SHARED) != 0) {
+        // Volumes that ask to be shared stay so. The root's own mounts must not reach the host.
+        sys::set_propagation(sys::enclosing_mount(place), MS_SLAVE);
+        sys::set_propagation(open_current_root(), MS_SLAVE);
+    } else {
+        const bool isolated = root.propagation == (MS_PRIVATE | MS_REC);
+        sys::set_propagation(open_current_root(), (isolated ? MS_PRIVATE : MS_SLAVE) | MS_REC);
+    }
+}
+
+void mount_rootfs(const Plan& plan, Context& context) {
+    const Root& root = *plan.root;
+    const Fd source = open_host_path(context, root.path);
+    const Fd elsewhere =
+        root.mount_point.empty() ? Fd() : open_host_path(context, root.mount_point);
+    const FdRef place = elsewhere ? elsewhere : source;
+    if (root.entry != Root::Entry::chroot) stop_propagation(root, place);
+
+    // pivot_root takes only a mount point.
+    context.root = sys::clone_tree(source, "", sys::Depth::recursive);
+    sys::attach_tree(context.root, place);
+    if (root.entry == Root::Entry::chroot || (root.propagation & MS_SHARED) != 0) {
+        sys::set_propagation(context.root, MS_SLAVE | MS_REC);
+    }
+}
+
+void change_root(FdRef root) {
+    sys::check(::fchdir(root.get()), "enter the root");
+    sys::check(::chroot("."), "chroot");
+}
+
+// The host's mounts stay underneath. A whole procfs or sysfs among them would entitle the jail to
+// mount its own, without the masks.
+void move_root(const Context& context) {
+    sys::set_propagation(open_current_root(), MS_SLAVE | MS_REC);
+    for (const char* path : {"/sys", "/proc"}) {
+        if (::umount2(path, MNT_DETACH) == 0 || errno == ENOENT) continue;
+        // In a user namespace they are locked in place, but can be covered.
+        sys::check(::mount("tmpfs", path, "tmpfs", MS_RDONLY, nullptr), "cover the host's {}",
+                   path);
+    }
+    sys::check(::fchdir(context.root.get()), "enter the root");
+    sys::check(::mount(".", "/", nullptr, MS_MOVE, nullptr), "move the root");
+    change_root(context.root);
+}
+
+void switch_root(const Plan& plan, Context& context) {
+    const Root& root = *plan.root;
+    if (context.supervisor) {
+        // Otherwise the supervisor sets the limits while we go on.
+        const bool waits = context.supervision.holds_mounts || !plan.net_devices.empty();
+        context.supervisor.send(Message::Kind::mounted, waits ? 1 : 0);
+        if (waits) context.supervisor.await_go();
+    }
+    sys::check(::fchdir(context.root.get()), "enter the root");
+    context.supervision.before_entering_root();
+
+    if (root.entry == Root::Entry::pivot) sys::pivot_root(context.root);
+    if (root.entry == Root::Entry::move) move_root(context);
+    if (root.entry == Root::Entry::chroot) change_root(context.root);
+}
+
+// Entering a mount namespace has changed our root already. A jail without one is a chroot.
+void adopt_running_root(const Plan& plan, Context& context) {
+    const sys::Process* running = context.supervision.running;
+    if (running != nullptr && (plan.namespaces.enter & CLONE_NEWNS) == 0) {
+        change_root(sys::open_at(context.proc, fmt::format("{}/root", running->pid()), O_PATH));
+        if (running->await_exit(0)) throw Error("container not running");
+    }
+    context.root = open_current_root();
+}
+
+}  // namespace
+
+constexpr Layer rootfs{"rootfs", has_root, mount_rootfs};
+
+constexpr Layer enter_root{"enter-root", has_root, switch_root};
+
+constexpr Layer running_root{"running-root", [](const Plan& plan) { return !plan.root; },
+                             adopt_running_root};
+
+}  // namespace stockade::jail::layers

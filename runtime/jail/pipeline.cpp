@@ -1,0 +1,109 @@
+#include "runtime/jail/pipeline.hpp"
+
+#include "runtime/jail/layers/layers.hpp"
+#include "runtime/sys/error.hpp"
+#include "runtime/sys/log.hpp"
+
+namespace stockade::jail {
+namespace {
+
+using namespace layers;
+
+// The order of the jail. Each comment says why a layer stands where it does.
+constexpr const Layer* outer[] = {
+    &oom_score,          // Lowering it needs the host's privilege,
+    &limit_ceilings,     // and so does raising a hard limit.
+    &undumpable,         // Before we join anything that could inspect us.
+    &joined_namespaces,  //
+    &user_namespace,     // Those that follow must belong to it.
+    &namespaces,         // Network, IPC and UTS, whose kernel memory would not fit a small limit.
+    &cgroups,            // Before any descendant exists,
+    &cpu_affinity,       //
+    &inner_namespaces,   // and before the cgroup namespace takes its root from it.
+    &clock_offsets,      // They freeze when the first process enters.
+    &running_root,       //
+};
+
+constexpr const Layer* inner[] = {
+    &session,          //
+    &keyring,          //
+    &loopback,         // Hooks and sysctls may rely on it.
+    &rootfs,           //
+    &mounts,           // proc must be mounted from inside the PID namespace.
+    &devices,          //
+    &enter_root,       // Hooks run just before, while the host's paths still resolve.
+    &null_streams,     //
+    &environment,      // Reads the jail's /etc/passwd, and makes the cwd.
+    &terminal,         // From the jail's own devpts, while /dev is writable.
+    &host_names,       //
+    &sysctls,          //
+    &read_only_paths,  // After the last write.
+    &masked_paths,     //
+    &root_flags,       //
+    &isolation_check,  //
+    &scheduling,       // Needs the cpuset and the capabilities.
+    &personality,      //
+    &apparmor,         // Labels bind to the next execve, which must not be a hook's.
+    &selinux,          //
+    &no_new_privs,     //
+    &groups,           //
+    &descriptors,      // No host directory may be reachable as the cwd or the program.
+    &resource_limits,  // A low one would break what came before.
+    &user,             // Keeps CAP_SYS_ADMIN, if loading the filters needs it.
+    &signals,          // Changing the user clears the parent-death signal.
+    &program,          // Looked up with the final rights.
+    &seccomp_filters,  // So late that a profile need not allow our own calls.
+    &capabilities,     // The last privilege goes.
+};
+
+template <class Visit>
+void for_each_wanted(const Plan& plan, const Visit& visit) {
+    for (const Stage stage : {outer_stage(), inner_stage()}) {
+        for (const Layer* layer : stage) {
+            if (layer->wanted(plan)) visit(*layer);
+        }
+    }
+}
+
+}  // namespace
+
+Stage outer_stage() {
+    return outer;
+}
+
+Stage inner_stage() {
+    return inner;
+}
+
+void apply(Stage stage, const Plan& plan, Context& context) {
+    for (const Layer* layer : stage) {
+        if (!layer->wanted(plan)) continue;
+        log::debug("layer {}", layer->name);
+        in_context(layer->name, [&] { layer->apply(plan, context); });
+    }
+}
+
+std::vector<std::string_view> wanted_layers(const Plan& plan) {
+    std::vector<std::string_view> names;
+    for_each_wanted(plan, [&](const Layer& layer) { names.push_back(layer.name); });
+    return names;
+}
+
+void verify(const Plan& plan, const sys::ThreadStatus& status, Report& report) {
+    const Report earlier = std::exchange(report, {.notes = plan.notes});
+    report.notes.insert(report.notes.end(), earlier.notes.begin(), earlier.notes.end());
+    for_each_wanted(plan, [&](const Layer& layer) {
+        if (const Report::Entry* entry = earlier.find(layer.name)) {
+            report.layers.push_back(*entry);
+            return;
+        }
+        try {
+            if (layer.verify != nullptr) layer.verify(plan, status);
+            report.record(layer.name, Report::Outcome::applied);
+        } catch (const Error& mismatch) {
+            report.record(layer.name, Report::Outcome::failed, mismatch.what());
+        }
+    });
+}
+
+}  // namespace stockade::jail

@@ -1,0 +1,214 @@
+// The supervisor's side of a jail's set-up. The children's side is in children.cpp.
+#include "runtime/jail/spawn.hpp"
+
+#include <sys/mount.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "runtime/jail/children.hpp"
+#include "runtime/jail/id_maps.hpp"
+#include "runtime/jail/pipeline.hpp"
+#include "runtime/sys/error.hpp"
+#include "runtime/sys/file.hpp"
+#include "runtime/sys/log.hpp"
+#include "runtime/sys/mount.hpp"
+#include "runtime/sys/netlink.hpp"
+#include "runtime/sys/path.hpp"
+#include "runtime/sys/socket.hpp"
+#include "runtime/sys/thread.hpp"
+
+namespace stockade::jail {
+namespace {
+
+using Kind = Message::Kind;
+
+Fd open_of(const sys::Process& process, std::string_view file, int flags) {
+    return sys::open_at(FdRef::cwd(), fmt::format("/proc/{}/{}", process.pid(), file), flags);
+}
+
+// Opened in the child's mount namespace, whose copy of the mount has its flags locked.
+Fd open_source(const sys::Process& child, const std::string& path) {
+    return sys::open_in_root(open_of(child, "root", O_PATH), path, O_PATH);
+}
+
+// Only the owner of the source's filesystem may map its ids, and the jail is not that.
+Fd make_mapped_mount(const sys::Process& child, const Mount& mount) {
+    using enum sys::Depth;
+    const Mount::IdMapping& mapping = mount.id_mapping.value();
+    const Fd user_namespace = mapping.maps.uids.empty() ? open_of(child, "ns/user", O_RDONLY)
+                                                        : make_user_namespace(mapping.maps);
+    Fd tree = sys::clone_tree(FdRef::cwd(), mount.source,
+                              (mount.flags & MS_REC) != 0 ? recursive : single);
+    sys::set_id_mapping(tree, user_namespace, mapping.recursive ? recursive : single);
+    return tree;
+}
+
+void move_net_devices(const Plan& plan, const sys::Process& jailed) {
+    for (const NetDevice& device : plan.net_devices) {
+        in_context(fmt::format("linux.netDevices.{}", device.host_name), [&] {
+            sys::move_interface(device.host_name, open_of(jailed, "ns/net", O_RDONLY), device.name);
+        });
+    }
+}
+
+// Programs reopen /dev/stdout, which only a pipe's owner may. A file or a device of the host is
+// never given away, and neither is a pipe that is not ours to give.
+void hand_over_pipes(const sys::Process& jailed) {
+    std::optional<uid_t> owner;
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {
+        const struct stat stream = sys::status_of(FdRef(fd));
+        if (!S_ISFIFO(stream.st_mode)) continue;
+        if (!owner) owner = sys::status_of(open_of(jailed, ".", O_PATH)).st_uid;
+        if (stream.st_uid != *owner && ::fchown(fd, *owner, static_cast<gid_t>(-1)) < 0) {
+            log::debug("descriptor {} keeps its owner: {}", fd, describe_errno(errno));
+        }
+    }
+}
+
+}  // namespace
+
+Spawned::Child::~Child() {
+    if (!process || !ours_to_end) return;
+    log::attempt([this] {
+        channel = {};
+        process.signal(SIGKILL);
+        // A frozen process cannot die yet; whoever removes its cgroup ends it.
+        constexpr int patience_ms = 2000;
+        if (process.await_exit(patience_ms)) reap();
+    });
+}
+
+int Spawned::Child::reap() {
+    ours_to_end = false;
+    return process.reap();
+}
+
+Spawned::Spawned(const Plan& plan, Supervision& supervision)
+    : plan_(plan), supervision_(supervision) {
+    for (const Note& note : plan.notes) {
+        if (note.warn) log::warn("{}", note.text);
+    }
+    // The spec wants this one before the cgroup is joined, which the fork itself may do.
+    if (!plan.scheduling.initial_cpus.empty()) sys::set_cpu_affinity(plan.scheduling.initial_cpus);
+
+    // A channel each, so that the jailed process need not wait for the other to finish speaking.
+    sys::SocketPair to_setup = sys::make_socket_pair();
+    sys::SocketPair to_jailed = sys::make_socket_pair();
+    Child setup;
+    setup.process = sys::fork_process(0, supervision.cgroup);
+    if (!setup.process) {
+        to_setup.first.reset();
+        to_jailed.first.reset();
+        run_children(plan, supervision, Channel(std::move(to_setup.second)),
+                     Channel(std::move(to_jailed.second)));
+    }
+    to_setup.second.reset();
+    to_jailed.second.reset();
+    setup.channel = Channel(std::move(to_setup.first));
+    jailed_.channel = Channel(std::move(to_jailed.first));
+
+    if (supervision.holds_setup) {
+        supervision.on_setup_started(setup.process);
+        setup.channel.send_go();
+    }
+    Message forked = serve(setup, Kind::forked);
+    jailed_.process = sys::Process(forked.value, std::move(forked.attached));
+    supervision.on_forked(jailed_.process);
+    // Until it is reaped it would count against the jail's limit on processes.
+    setup.reap();
+    move_net_devices(plan, jailed_.process);
+
+    serve(jailed_, Kind::confined);
+    verify_confinement();
+    if (plan.program && !plan.program->terminal) hand_over_pipes(jailed_.process);
+}
+
+void Spawned::release() {
+    jailed_.channel.send_go();
+    // The channel is closed on exec, so its end means that the program runs.
+    while (supervision_.barrier == nullptr) {
+        auto message = jailed_.channel.receive();
+        if (!message) break;
+        handle(jailed_, *message);
+    }
+    jailed_.ours_to_end = false;
+}
+
+Message Spawned::serve(Child& child, Kind last) {
+    for (;;) {
+        auto message = child.channel.receive();
+        if (!message) throw_death(child);
+        if (message->kind == last) return std::move(*message);
+        handle(child, *message);
+    }
+}
+
+void Spawned::handle(const Child& child, Message& message) {
+    switch (message.kind) {
+        case Kind::need_maps:
+            in_context("user-namespace", [&] {
+                write_id_maps(std::to_string(child.process.pid()), plan_.namespaces.maps);
+            });
+            return child.channel.send_go();
+        case Kind::need_source:
+            return child.channel.send_go(open_source(child.process, message.text));
+        case Kind::need_mapped_mount: {
+            const Mount& mount = plan_.root.value().mounts.at(message.value);
+            return child.channel.send_go(
+                in_context(mount.origin, [&] { return make_mapped_mount(child.process, mount); }));
+        }
+        case Kind::listener:
+            if (!message.attached) message.attached = child.process.copy_descriptor(message.value);
+            supervision_.on_listener(child.process, message.text, message.attached);
+            return child.channel.send_go();
+        case Kind::mounted:
+            supervision_.on_mounted(child.process);
+            if (message.value == 1) child.channel.send_go();
+            return;
+        case Kind::terminal:
+            terminal_ = std::move(message.attached);
+            return;
+        case Kind::status:
+            status_file_ = std::move(message.attached);
+            return;
+        case Kind::skipped: {
+            const size_t end = message.text.find('\n');
+            return report_.record(message.text.substr(0, end), Report::Outcome::skipped,
+                                  message.text.substr(end + 1));
+        }
+        case Kind::log:
+            return log::write(static_cast<log::Level>(message.value), message.text);
+        case Kind::failed:
+            throw Error("{}", message.text);
+        default:
+            throw Error("unexpected message {} from the container", static_cast<int>(message.kind));
+    }
+}
+
+void Spawned::throw_death(Child& child) {
+    // It may have lost its channel without dying.
+    constexpr int patience_ms = 2000;
+    if (!child.process.await_exit(patience_ms)) throw Error("the container's set-up fell silent");
+    const int status = child.reap();
+    std::string cause = supervision_.explain_death();
+    if (WIFSIGNALED(status) && WTERMSIG(status) == SIGSYS) {
+        cause = "its seccomp profile must allow read, write, close and execve";
+        if (!plan_.no_new_privs) cause += ", and capset without noNewPrivileges";
+    }
+    throw Error("the container's process ended during set-up with {}{}{}",
+                sys::describe_exit(status), cause.empty() ? "" : ": ", cause);
+}
+
+void Spawned::verify_confinement() {
+    const std::string status = sys::read_all(status_file_, "the container's status");
+    status_file_.reset();
+    verify(plan_, sys::parse_thread_status(status), report_);
+    for (const Report::Entry& entry : report_.layers) {
+        if (entry.outcome == Report::Outcome::failed) {
+            throw Error("{}: verification failed: {}", entry.layer, entry.reason);
+        }
+    }
+}
+
+}  // namespace stockade::jail

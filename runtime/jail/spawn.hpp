@@ -1,0 +1,54 @@
+#pragma once
+
+#include "runtime/jail/channel.hpp"
+#include "runtime/jail/plan.hpp"
+#include "runtime/jail/report.hpp"
+#include "runtime/jail/supervision.hpp"
+#include "runtime/sys/process.hpp"
+
+namespace stockade::jail {
+
+// A child of ours that has been put into a jail, and waits just short of its program.
+// It is killed with this object unless it has been released.
+class Spawned {
+public:
+    // Forks, applies the plan and verifies the result. The caller must have no other thread.
+    Spawned(const Plan& plan, Supervision& supervision);
+
+    const sys::Process& process() const { return jailed_.process; }
+    const Report& report() const { return report_; }
+    // The master of its terminal, if the plan has one.
+    Fd take_terminal() { return std::move(terminal_); }
+
+    // Lets it go on to the barrier if there is one, or else to its program, in which case this
+    // throws if the program cannot be executed.
+    void release();
+
+private:
+    struct Child {
+        Child() = default;
+        Child(const Child&) = delete;
+        Child& operator=(const Child&) = delete;
+        ~Child();
+        int reap();
+
+        sys::Process process;
+        Channel channel;
+        bool ours_to_end = true;
+    };
+
+    // Answers a child until it sends `last`, and returns that message.
+    Message serve(Child& child, Message::Kind last);
+    void handle(const Child& child, Message& message);
+    [[noreturn]] void throw_death(Child& child);
+    void verify_confinement();
+
+    const Plan& plan_;
+    Supervision& supervision_;
+    Child jailed_;
+    Fd terminal_;
+    Fd status_file_;
+    Report report_;
+};
+
+}  // namespace stockade::jail

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "runtime/sys/fd.hpp"
+
+namespace stockade::sys {
+class Process;
+}
+
+namespace stockade::jail {
+
+// Holds a jailed process back from its program until another command releases it.
+struct Barrier {
+    Fd start;   // The process reads one byte from here.
+    Fd result;  // It writes here why the launch failed; a launch closes it.
+};
+
+// What lies outside the jail, such as cgroups and hooks, as the pipeline sees it: a few facts,
+// and calls at fixed points. A call that throws fails the set-up.
+class Supervision {
+public:
+    Supervision() = default;
+    Supervision(const Supervision&) = delete;
+    Supervision& operator=(const Supervision&) = delete;
+    virtual ~Supervision() = default;
+
+    FdRef cgroup;                           // A v2 directory to start in.
+    const sys::Process* running = nullptr;  // The jail that Namespaces::enter refers to.
+    const Barrier* barrier = nullptr;
+    bool holds_setup = false;   // Nothing happens until on_setup_started() has returned.
+    bool holds_mounts = false;  // The root is not entered until on_mounted() has returned.
+    bool foreground = false;    // The jailed process dies with the supervisor.
+
+    // In the supervisor, in this order.
+    virtual void on_setup_started(const sys::Process& /*setup*/) {}
+    virtual void on_forked(const sys::Process& /*jailed*/) {}
+    virtual void on_mounted(const sys::Process& /*jailed*/) {}
+    virtual void on_listener(const sys::Process& /*jailed*/, std::string_view /*filter*/,
+                             FdRef /*listener*/) {}
+    // What may have killed a child that died without a word.
+    virtual std::string explain_death() { return {}; }
+
+    // In the children, in this order.
+    virtual void join_cgroups() const {}
+    virtual void before_entering_root() const {}
+    virtual void before_launch() const {}
+};
+
+}  // namespace stockade::jail

@@ -1,0 +1,188 @@
+#include "runtime/sys/netlink.hpp"
+
+#include <linux/if.h>
+#include <netlink/msg.h>
+#include <netlink/netlink.h>
+#include <sched.h>
+
+#include <memory>
+#include <vector>
+
+#include "runtime/sys/error.hpp"
+#include "runtime/sys/file.hpp"
+
+// Messages are built with libnl's core alone. Its route library registers dozens of object
+// types before main, which every command would pay for.
+namespace stockade::sys {
+namespace {
+
+int expect_ok(int result, std::string_view operation) {
+    if (result < 0) throw Error("{}: {}", operation, ::nl_geterror(result));
+    return result;
+}
+
+class Request {
+public:
+    template <class Header>
+    Request(int type, int flags, Header header) : message_(::nlmsg_alloc_simple(type, flags)) {
+        if (!message_) throw std::bad_alloc();
+        expect_ok(::nlmsg_append(get(), &header, sizeof header, NLMSG_ALIGNTO), "build a request");
+    }
+
+    void add(int type, const void* data, size_t size) {
+        expect_ok(::nla_put(get(), type, static_cast<int>(size), data), "build a request");
+    }
+    void add(int type, const std::string& text) { add(type, text.c_str(), text.size() + 1); }
+    nl_msg* get() const { return message_.get(); }
+
+private:
+    std::unique_ptr<nl_msg, decltype([](nl_msg* message) { ::nlmsg_free(message); })> message_;
+};
+
+// A routing socket, which stays with the network namespace that it was opened in.
+class Router {
+public:
+    Router() : socket_(::nl_socket_alloc()) {
+        if (!socket_) throw std::bad_alloc();
+        // The default is to ask for each message's size first.
+        constexpr size_t largest_message = 32768;
+        ::nl_socket_set_msg_buf_size(socket_.get(), largest_message);
+        expect_ok(::nl_connect(socket_.get(), NETLINK_ROUTE), "open a routing socket");
+    }
+
+    // Sends a request, and returns the messages that answer it.
+    std::vector<std::string> ask(const Request& request, std::string_view operation) {
+        using Answers = std::vector<std::string>;
+        Answers answers;
+        const auto keep = [](nl_msg* message, void* list) -> int {
+            const nlmsghdr* header = ::nlmsg_hdr(message);
+            static_cast<Answers*>(list)->emplace_back(reinterpret_cast<const char*>(header),
+                                                      header->nlmsg_len);
+            return NL_OK;
+        };
+        ::nl_socket_modify_cb(socket_.get(), NL_CB_VALID, NL_CB_CUSTOM, keep, &answers);
+        expect_ok(::nl_send_auto(socket_.get(), request.get()), operation);
+        const bool dump = (::nlmsg_hdr(request.get())->nlmsg_flags & NLM_F_DUMP) == NLM_F_DUMP;
+        // A single answer is followed by an acknowledgement, a dump by its own end mark.
+        while (expect_ok(::nl_recvmsgs_report(socket_.get(), callbacks().get()), operation) > 0 &&
+               !dump) {
+        }
+        return answers;
+    }
+
+private:
+    struct Release {
+        void operator()(nl_sock* socket) const { ::nl_socket_free(socket); }
+        void operator()(nl_cb* callbacks) const { ::nl_cb_put(callbacks); }
+    };
+    std::unique_ptr<nl_cb, Release> callbacks() const {
+        return std::unique_ptr<nl_cb, Release>(::nl_socket_get_cb(socket_.get()));
+    }
+
+    std::unique_ptr<nl_sock, Release> socket_;
+};
+
+nlmsghdr* header_of(std::string& message) {
+    return reinterpret_cast<nlmsghdr*>(message.data());
+}
+
+template <class Body>
+Body body_of(std::string& message) {
+    return *static_cast<const Body*>(::nlmsg_data(header_of(message)));
+}
+
+Request link_change(int index, bool up) {
+    return {RTM_SETLINK, 0,
+            ifinfomsg{
+                .ifi_index = index, .ifi_flags = up ? unsigned{IFF_UP} : 0U, .ifi_change = IFF_UP}};
+}
+
+std::vector<int> link_indexes(Router& router) {
+    std::vector<int> indexes;
+    for (std::string& link :
+         router.ask({RTM_GETLINK, NLM_F_DUMP, ifinfomsg{}}, "list interfaces")) {
+        indexes.push_back(body_of<ifinfomsg>(link).ifi_index);
+    }
+    return indexes;
+}
+
+int index_of(Router& router, const std::string& name) {
+    Request request(RTM_GETLINK, 0, ifinfomsg{});
+    request.add(IFLA_IFNAME, name);
+    return body_of<ifinfomsg>(router.ask(request, "find the interface").at(0)).ifi_index;
+}
+
+std::vector<std::string> lasting_addresses(Router& router, int index) {
+    auto addresses = router.ask({RTM_GETADDR, NLM_F_DUMP, ifaddrmsg{}}, "list addresses");
+    std::erase_if(addresses, [&](std::string& message) {
+        const auto address = body_of<ifaddrmsg>(message);
+        return static_cast<int>(address.ifa_index) != index ||
+               address.ifa_scope != RT_SCOPE_UNIVERSE || (address.ifa_flags & IFA_F_PERMANENT) == 0;
+    });
+    return addresses;
+}
+
+void add_address(Router& router, int index, std::string& original) {
+    auto address = body_of<ifaddrmsg>(original);
+    address.ifa_index = index;
+    Request request(RTM_NEWADDR, NLM_F_CREATE, address);
+    for (const int type : {IFA_LOCAL, IFA_ADDRESS, IFA_BROADCAST, IFA_FLAGS}) {
+        if (const nlattr* value = ::nlmsg_find_attr(header_of(original), sizeof address, type)) {
+            request.add(type, ::nla_data(value), ::nla_len(value));
+        }
+    }
+    router.ask(request, "restore an address");
+}
+
+Router router_in(FdRef network_namespace) {
+    const Fd home = open_at(FdRef::cwd(), "/proc/self/ns/net", O_RDONLY);
+    check(::setns(network_namespace.get(), CLONE_NEWNET), "enter the network namespace");
+    std::unique_ptr<Router> router;
+    std::exception_ptr failure;
+    try {
+        router = std::make_unique<Router>();
+    } catch (const std::exception&) {
+        failure = std::current_exception();
+    }
+    check(::setns(home.get(), CLONE_NEWNET), "return to our network namespace");
+    if (failure) std::rethrow_exception(failure);
+    return std::move(*router);
+}
+
+}  // namespace
+
+void bring_up_loopback() {
+    constexpr int loopback_index = 1;
+    Router().ask(link_change(loopback_index, true), "bring up the loopback interface");
+}
+
+void move_interface(const std::string& name, FdRef target, const std::string& new_name) {
+    Router outside;
+    Router inside = router_in(target);
+    const int index = index_of(outside, name);
+    std::vector<std::string> addresses = lasting_addresses(outside, index);
+    const std::vector<int> before = link_indexes(inside);
+    // The kernel would notice a clash only after the move.
+    for (std::string& link :
+         inside.ask({RTM_GETLINK, NLM_F_DUMP, ifinfomsg{}}, "list interfaces")) {
+        const nlattr* taken = ::nlmsg_find_attr(header_of(link), sizeof(ifinfomsg), IFLA_IFNAME);
+        if (taken != nullptr && new_name == ::nla_get_string(taken)) {
+            throw Error("the container already has an interface named '{}'", new_name);
+        }
+    }
+
+    Request move = link_change(index, false);
+    const int descriptor = target.get();
+    move.add(IFLA_NET_NS_FD, &descriptor, sizeof descriptor);
+    move.add(IFLA_IFNAME, new_name);
+    outside.ask(move, "move the interface");
+
+    // Its name may have been a template, and its index may have been taken.
+    std::vector<int> added = link_indexes(inside);
+    for (const int known : before) std::erase(added, known);
+    if (added.size() != 1) throw Error("the interface did not arrive in the container");
+    for (std::string& address : addresses) add_address(inside, added[0], address);
+    inside.ask(link_change(added[0], true), "bring up the interface");
+}
+
+}  // namespace stockade::sys

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <termios.h>
+
+#include "runtime/sys/fd.hpp"
+
+namespace stockade::sys {
+
+struct Pseudoterminal {
+    Fd master;
+    Fd peer;
+};
+// A new terminal from the devpts at /dev/pts inside `root`. `proc` is a trusted procfs.
+Pseudoterminal open_pseudoterminal(FdRef proc, FdRef root);
+
+void set_terminal_size(FdRef terminal, unsigned short rows, unsigned short columns);
+void copy_terminal_size(FdRef from, FdRef to);
+
+// Keeps a terminal in raw mode for as long as it lives.
+class RawMode {
+public:
+    explicit RawMode(FdRef terminal);
+    RawMode(const RawMode&) = delete;
+    RawMode& operator=(const RawMode&) = delete;
+    ~RawMode();
+
+private:
+    FdRef terminal_;
+    termios saved_{};
+};
+
+}  // namespace stockade::sys
