@@ -24,8 +24,10 @@ from conformance.support import images  # noqa: E402
 
 KERNELS = ["6.12", "6.1"]
 PYTEST = "python3 -m pytest -p no:cacheprovider -q -rfEs"
-EVERYTHING = (f"status=0; for suite in tests/integration conformance; do {PYTEST} $suite "
-              "|| status=1; done; exit $status")
+# Each is the arguments of one pytest session.
+EVERYTHING = ["tests/integration", "tests/integration --shared-host -m systemd", "conformance"]
+SHORT = ["tests/integration/test_lifecycle.py",
+         "conformance/test_podman.py -k 'holds or systemd or update'"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -35,6 +37,7 @@ def parse_arguments() -> argparse.Namespace:
                         help="may be repeated (default: 6.12, or both for everything)")
     parser.add_argument("--selinux", action="store_true",
                         help="boot with SELinux, permissive, in place of AppArmor")
+    parser.add_argument("--short", action="store_true", help="only the part that CI runs")
     parser.add_argument("--shell", metavar="COMMAND", help="run this in place of pytest")
     parser.add_argument("--show", action="append", default=[], type=Path, metavar="DIR",
                         help="a further folder for the guest to see, read-only")
@@ -72,12 +75,13 @@ def boot(options: argparse.Namespace, kernel: str, selinux: bool, command: str) 
     if not runtime.is_relative_to(PROJECT) and not runtime.is_relative_to("/usr"):
         shown.append(runtime.parent.parent)
     environment = {"STOCKADE": runtime, "STOCKADE_LANE": kernel, "PYTHONDONTWRITEBYTECODE": 1,
-                   "XDG_CACHE_HOME": images.cache_dir().parent}
+                   "STOCKADE_TEST_PATIENCE": 600, "XDG_CACHE_HOME": images.cache_dir().parent}
     print(f"== Linux {kernel} with {'SELinux' if selinux else 'AppArmor'}", flush=True)
     with tempfile.TemporaryDirectory(prefix="stockade-lane-") as share:
         job = Path(share) / ".job"
         job.mkdir()
         (job / "out").touch()
+        (job / "console").touch()
         (job / "ro").write_text("".join(f"ro{i} {folder}\n" for i, folder in enumerate(shown)))
         (job / "script").write_text(
             "".join(f"export {k}={shlex.quote(str(v))}\n" for k, v in environment.items())
@@ -95,22 +99,30 @@ def boot(options: argparse.Namespace, kernel: str, selinux: bool, command: str) 
                 qemu.wait()
         if (job / "rc").exists():
             return int((job / "rc").read_text())
-        console = (job / "console").read_text(errors="replace") if (job / "console").exists() else ""
+        console = (job / "console").read_text(errors="replace")
         print(f"the guest did not finish; its console ends:\n{console[-4000:]}", file=sys.stderr)
         return 125
 
 
+def sessions(arguments: list[str]) -> str:
+    return "".join(["status=0\n", *(f"{PYTEST} {each} || status=1\n" for each in arguments),
+                    "exit $status"])
+
+
 def main() -> int:
     options = parse_arguments()
-    if options.shell or options.pytest:
-        command = options.shell or f"{PYTEST} {shlex.join(options.pytest)}"
+    if os.geteuid() != 0 and not images.location("guest").is_dir():
+        sys.exit("building the guest's image needs root")
+    if options.shell or options.pytest or options.short:
+        command = options.shell or sessions(SHORT if options.short
+                                            else [shlex.join(options.pytest)])
         boots = [(kernel, options.selinux, command) for kernel in options.kernel or KERNELS[:1]]
     else:
         images.build("debian")
         kernels = options.kernel or KERNELS
-        boots = [(kernel, options.selinux, EVERYTHING) for kernel in kernels]
+        boots = [(kernel, options.selinux, sessions(EVERYTHING)) for kernel in kernels]
         if not options.selinux:
-            boots.append((kernels[0], True, f"{PYTEST} tests/integration -k selinux"))
+            boots.append((kernels[0], True, sessions(["tests/integration -k selinux"])))
     return max([boot(options, *each) for each in boots])
 
 

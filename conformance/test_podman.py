@@ -97,7 +97,8 @@ def test_update_pause_and_forced_removal(podman: Podman) -> None:
     podman("update", "--memory=64m", "--cpus=0.5", "c")
     assert podman("exec", "c", "sh", "-c", MEMORY_LIMIT).stdout == f"{64 << 20}\n"
     podman("pause", "c")
-    assert json.loads(podman.runtime("state", podman.container_id("c")).stdout)["status"] == "paused"
+    state = json.loads(podman.runtime("state", podman.container_id("c")).stdout)
+    assert state["status"] == "paused"
     podman("rm", "--force", "--time=0", "c")
     assert podman.runtime("list", "--quiet").stdout == ""
 
@@ -105,8 +106,8 @@ def test_update_pause_and_forced_removal(podman: Podman) -> None:
 def test_bridge_network(podman: Podman) -> None:
     podman("run", "--detach", "--name=c", BUSYBOX, "httpd", "-f", "-h", "/etc")
     address = podman("inspect", "-f", "{{.NetworkSettings.IPAddress}}", "c").stdout.strip()
-    assert "app:" in wait_for("the page", lambda: run("curl", "-s", "--noproxy", "*",
-                                                      f"http://{address}/group", check=False).stdout)
+    fetch = ["curl", "-s", "--noproxy", "*", f"http://{address}/group"]
+    assert "app:" in wait_for("the page", lambda: run(*fetch, check=False).stdout)
     assert f"default via {GATEWAY}" in podman("exec", "c", "ip", "route").stdout
 
 

@@ -33,6 +33,7 @@ def make_layer(folder: Path) -> Path:
 def make_oci_archive(layer: Path, folder: Path) -> Path:
     """An image of that one layer, tagged 1, that runs LOOP."""
     image = f"{folder}:1"
+    folder.parent.mkdir(exist_ok=True)
     run("umoci", "init", "--layout", folder)
     run("umoci", "new", "--image", image)
     run("umoci", "raw", "add-layer", "--image", image, layer)

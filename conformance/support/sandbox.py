@@ -56,7 +56,8 @@ def enter(hybrid: bool = True) -> Path:
         (hierarchy.own / "cgroup.procs").write_text("0")
     _unshare(CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP)
     run("mount", "--make-rprivate", "/")
-    _mount_kernel_views(scratch, [h for h in hierarchies if hybrid or h.mount_point.name != "unified"])
+    _mount_kernel_views(scratch, [each for each in hierarchies
+                                  if hybrid or each.mount_point.name != "unified"])
     _mount_folders(scratch)
     run("mount", "--make-rshared", "/")
     run("ip", "link", "set", "lo", "up")
