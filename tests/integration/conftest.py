@@ -143,3 +143,19 @@ def background():
     for process in started:
         process.kill()
         process.wait()
+
+
+@pytest.fixture(params=["create", "exec"])
+def launch(request, bundle):
+    """Runs the test twice: with a program as the container's first, and through exec.
+
+    launch(program, *flags, check=True, options={}, **fields) changes `process` by the fields, and
+    passes the options to Runtime."""
+    def first(program, *flags, check=True, options=None, **fields):
+        bundle.process.update(fields)
+        return bundle.run(program, *flags, check=check, **(options or {}))
+
+    def later(program, *flags, check=True, options=None, **fields):
+        return bundle.start().exec_process(program, *flags, check=check, options=options, **fields)
+
+    return first if request.param == "create" else later

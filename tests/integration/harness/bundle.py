@@ -95,7 +95,8 @@ class Bundle:
 
     process = property(lambda self: self.config["process"])
     linux = property(lambda self: self.config["linux"])
-    mounts = property(lambda self: self.config["mounts"])
+    mounts = property(lambda self: self.config["mounts"],
+                      lambda self, mounts: self.config.update(mounts=mounts))
     annotations = property(lambda self: self.config["annotations"])
 
     def grant(self, *capabilities):
@@ -196,11 +197,12 @@ class Container:
     def exec(self, program, *flags, **options):
         return self.runtime("exec", *flags, self.id, *arguments(program), **options)
 
-    def exec_process(self, program, *flags, check=True, **fields):
+    def exec_process(self, program, *flags, check=True, options=None, **fields):
         """`exec --process`, with the config's process changed by `fields`."""
         path = self.bundle.path / f"{new_id()}.json"
         path.write_text(json.dumps({**self.bundle.process, "args": arguments(program), **fields}))
-        return self.runtime("exec", "--process", path, *flags, self.id, check=check)
+        return self.runtime("exec", "--process", path, *flags, self.id, check=check,
+                            **(options or {}))
 
     def output(self):
         """What it has written to standard output so far."""
