@@ -1,4 +1,5 @@
 add_subdirectory(sys)
 add_subdirectory(seccomp)
 add_subdirectory(policy)
+add_subdirectory(landlock)
 add_subdirectory(jail)

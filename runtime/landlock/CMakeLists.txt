@@ -1,0 +1,1 @@
+stockade_module(landlock FOLDERS . learn USES stockade_policy)

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+
+#include "runtime/landlock/ruleset.hpp"
+#include "runtime/policy/landlock.hpp"
+
+namespace stockade::landlock {
+
+// Fits a policy to a kernel. What that lacks is dropped under best effort, and otherwise an error
+// that says what to write instead.
+Ruleset compile(const policy::Landlock& policy, int kernel_abi);
+
+// As in "truncate, connect_tcp (Linux 6.7; this kernel has Landlock ABI 2)".
+std::string describe_lack(const sys::landlock::Rights& rights, int kernel_abi);
+
+// The devices that a policy allows without naming them.
+inline constexpr const char* default_devices[] = {"/dev/null",   "/dev/zero", "/dev/full",
+                                                  "/dev/random", "/dev/tty",  "/dev/urandom",
+                                                  "/dev/ptmx",   "/dev/pts"};
+
+}  // namespace stockade::landlock

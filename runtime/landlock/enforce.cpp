@@ -1,0 +1,131 @@
+#include "runtime/landlock/enforce.hpp"
+
+#include <linux/magic.h>
+
+#include <algorithm>
+
+#include "runtime/landlock/resolve.hpp"
+#include "runtime/sys/error.hpp"
+#include "runtime/sys/file.hpp"
+#include "runtime/sys/log.hpp"
+#include "runtime/sys/path.hpp"
+#include "runtime/sys/text.hpp"
+
+namespace stockade::landlock {
+namespace {
+
+namespace ll = sys::landlock;
+using Presence = PathRule::Presence;
+
+// The existing path that differs from a missing one by a slip in one name.
+std::optional<std::string> nearest_path(FdRef root, const std::string& path) {
+    std::string mended;
+    bool changed = false;
+    for (const std::string_view name : text::words(path, "/")) {
+        std::string next = fmt::format("{}/{}", mended, name);
+        if (!sys::find_in_root(root, next, O_PATH)) {
+            if (std::exchange(changed, true)) return std::nullopt;
+            const std::vector<std::string> entries =
+                sys::list_directory(sys::open_in_root(root, mended + "/", O_RDONLY | O_DIRECTORY));
+            const std::vector<std::string_view> names(entries.begin(), entries.end());
+            const auto near = text::nearest(name, names);
+            if (!near || *near == name) return std::nullopt;
+            next = fmt::format("{}/{}", mended, *near);
+        }
+        mended = std::move(next);
+    }
+    return changed ? std::optional(mended) : std::nullopt;
+}
+
+// Engines take "no such file" in a failed create to mean that the program is missing.
+[[noreturn]] void refuse_missing(FdRef root, const Ruleset& ruleset, const PathRule& rule) {
+    const std::string name = rule.word.substr(0, rule.word.size() - rule.path.size());
+    std::string advice = R"(set "optional": true)";
+    if (!name.empty()) {
+        advice = fmt::format("write '{}?:{}'", name.substr(0, name.size() - 1), rule.path);
+    }
+    std::string cause = "the path does not exist";
+    try {
+        if (!ruleset.follows_links && sys::find_in_root(root, rule.path, O_PATH)) {
+            cause = "the path leads through a symbolic link, which a floor does not follow";
+        } else if (const auto near = nearest_path(root, rule.path)) {
+            cause += fmt::format(" (did you mean '{}{}'?)", name, *near);
+        }
+    } catch (const SysError& error) {
+        log::debug("no advice for a Landlock rule: {}", error.what());
+    }
+    throw Error("{}", text::printable(fmt::format("{}: '{}': {}; to go on without it, {}",
+                                                  ruleset.origin, rule.word, cause, advice)));
+}
+
+bool is_device(FdRef file, const struct stat& status) {
+    return S_ISCHR(status.st_mode) ||
+           (S_ISDIR(status.st_mode) && sys::filesystem_type(file) == DEVPTS_SUPER_MAGIC);
+}
+
+// Adds one rule, and returns it pinned; nothing if its path is not there to be had.
+std::optional<PathRule> add_rule(FdRef kernel_set, FdRef root, PathRule rule, bool follows_links) {
+    Fd file = open_without_links(root, rule.path);
+    if (!file && follows_links && !rule.pinned && rule.presence != Presence::device) {
+        const auto canonical = resolve_links(root, rule.path);
+        if (!canonical) return std::nullopt;
+        rule.path = *canonical;
+        file = open_without_links(root, rule.path);
+    }
+    if (!file) return std::nullopt;
+    const struct stat status = sys::status_of(file);
+    const Inode inode{status.st_dev, status.st_ino};
+    if (rule.pinned && *rule.pinned != inode) return std::nullopt;
+    if (rule.presence == Presence::device && !is_device(file, status)) return std::nullopt;
+    rule.pinned = inode;
+    if (!S_ISDIR(status.st_mode)) rule.access &= ll::file_access;
+    if (rule.access != 0) ll::allow_beneath(kernel_set, file, rule.access, rule.path);
+    return rule;
+}
+
+// Once any ruleset restricts files, the kernel lets a file change directory only if every ruleset
+// allows that, even one that is about sockets alone.
+bool needs_open_refer(const Ruleset& ruleset, std::span<const Ruleset> all) {
+    return (ruleset.handled.files & ~ll::resolve_unix) == 0 &&
+           std::ranges::any_of(all, [](const Ruleset& each) { return each.handled.files != 0; });
+}
+
+Fd build(Ruleset& ruleset, FdRef root, bool open_refer) {
+    ll::Rights handled = ruleset.handled;
+    if (open_refer) handled.files |= ll::refer;
+    Fd kernel_set = ll::create_ruleset(handled);
+    if (open_refer) ll::allow_beneath(kernel_set, root, ll::refer, "/");
+    for (const PortRule& rule : ruleset.ports) ll::allow_port(kernel_set, rule.port, rule.access);
+
+    for (const PathRule& rule : std::exchange(ruleset.paths, {})) {
+        auto added = in_context(ruleset.origin, [&] {
+            return add_rule(kernel_set, root, rule, ruleset.follows_links);
+        });
+        if (added) {
+            ruleset.paths.push_back(std::move(*added));
+        } else if (rule.pinned) {
+            log::warn("{}: '{}' is left out: '{}' is no longer the file that it was at create",
+                      ruleset.origin, text::printable(rule.word), text::printable(rule.path));
+        } else if (rule.presence == Presence::required) {
+            refuse_missing(root, ruleset, rule);
+        }
+    }
+    return kernel_set;
+}
+
+}  // namespace
+
+std::vector<Ruleset> enforce(std::span<const Ruleset> rulesets) {
+    const Fd root = sys::open_at(FdRef::cwd(), "/", O_PATH | O_DIRECTORY);
+    std::vector<Ruleset> pinned(rulesets.begin(), rulesets.end());
+    // All are built first, so that a bad rule leaves the thread as it was.
+    std::vector<Fd> kernel_sets;
+    for (Ruleset& ruleset : pinned) {
+        if (!ruleset.handled.any()) continue;
+        kernel_sets.push_back(build(ruleset, root, needs_open_refer(ruleset, rulesets)));
+    }
+    for (const Fd& kernel_set : kernel_sets) ll::restrict_self(kernel_set, pinned[0].kernel_abi);
+    return pinned;
+}
+
+}  // namespace stockade::landlock

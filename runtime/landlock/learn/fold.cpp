@@ -1,0 +1,180 @@
+#include "runtime/landlock/learn/fold.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "runtime/landlock/compile.hpp"
+#include "runtime/policy/landlock.hpp"
+#include "runtime/sys/path.hpp"
+
+namespace stockade::landlock {
+namespace {
+
+namespace ll = sys::landlock;
+using Kind = Use::Kind;
+
+// A folder of installed software. That is the same in every copy of an image, and secret in none,
+// so a rule on all of a package grants little more than rules on the files that were used.
+struct SoftwareTree {
+    std::string_view path;
+    size_t enough;      // This many rules in it make one.
+    bool has_packages;  // Each folder in it is folded on its own.
+};
+constexpr SoftwareTree software_trees[] = {
+    {"/usr/lib", 2, true},
+    {"/usr/lib64", 2, true},
+    {"/usr/libexec", 2, true},
+    {"/usr/share", 2, true},
+    {"/usr/local/lib", 2, true},
+    {"/usr/local/share", 2, true},
+    {"/lib", 2, true},
+    {"/lib64", 2, true},
+    {"/usr/include", 2, false},
+    {"/usr/local/include", 2, false},
+    {"/usr/bin", 8, false},
+    {"/usr/sbin", 8, false},
+    {"/usr/local/bin", 8, false},
+    {"/bin", 8, false},
+    {"/sbin", 8, false},
+};
+// Beyond this many rules, whole trees of software are folded too.
+constexpr size_t readable_length = 20;
+
+ll::Access access_for(Kind kind) {
+    if (kind == Kind::read) return policy::access_of_word("ro");
+    if (kind == Kind::execute) return policy::access_of_word("rx");
+    if (kind == Kind::list) return policy::access_of_word("list");
+    return kind == Kind::write || kind == Kind::change ? policy::access_of_word("rw") : 0;
+}
+
+// What the job made will not exist when the policy is applied, so its directory takes the rule.
+Grants collect(std::span<const Use> uses) {
+    std::set<std::string> created;
+    for (const Use& use : uses) {
+        if (use.kind == Kind::create) created.insert(use.path);
+    }
+    Grants grants;
+    for (const Use& use : uses) {
+        const ll::Access access = access_for(use.kind);
+        const auto covers = [&](const char* device) { return sys::is_within(use.path, device); };
+        if (access == 0 || std::ranges::any_of(default_devices, covers)) continue;
+        std::string lasting = use.path;
+        for (std::string path = use.path; path != "/"; path = sys::parent_of(path)) {
+            if (created.contains(path)) lasting = sys::parent_of(path);
+        }
+        grants[lasting] |= access;
+    }
+    return grants;
+}
+
+// A directory sorts before all that it holds, so what a rule inherits is settled by its turn.
+void simplify(Grants& grants) {
+    for (auto rule = grants.begin(); rule != grants.end();) {
+        ll::Access inherited = 0;
+        for (std::string path = rule->first; path != "/";) {
+            path = sys::parent_of(path);
+            if (const auto above = grants.find(path); above != grants.end())
+                inherited |= above->second;
+        }
+        if ((rule->second & ~inherited) == 0) {
+            rule = grants.erase(rule);
+        } else {
+            (rule++)->second |= inherited;
+        }
+    }
+}
+
+struct Tally {
+    size_t rules = 0;
+    ll::Access access = 0;
+};
+
+// The rules below `directory` that only read or execute. Writing is never widened.
+Tally tally(const Grants& grants, const std::string& directory) {
+    Tally found;
+    for (auto rule = grants.lower_bound(directory + "/");
+         rule != grants.end() && sys::is_within(rule->first, directory); ++rule) {
+        if ((rule->second & ll::write_file) != 0) continue;
+        ++found.rules;
+        found.access |= rule->second;
+    }
+    return found;
+}
+
+void fold_packages(Grants& grants) {
+    std::map<std::string, size_t> units;
+    for (const auto& [path, access] : grants) {
+        for (const SoftwareTree& tree : software_trees) {
+            if (path == tree.path || !sys::is_within(path, tree.path)) continue;
+            const size_t end =
+                tree.has_packages ? path.find('/', tree.path.size() + 1) : tree.path.size();
+            units[path.substr(0, end)] = tree.enough;
+        }
+    }
+    for (const auto& [unit, enough] : units) {
+        const Tally found = tally(grants, unit);
+        if (found.rules >= enough) grants[unit] |= found.access;
+    }
+}
+
+// Anywhere else, a directory is folded only if nearly all that it holds was read.
+void fold_well_used(Grants& grants, std::span<const Use> uses) {
+    constexpr unsigned fewest = 3;
+    constexpr unsigned used_per_unused = 4;
+    std::map<std::string, const Use*, std::greater<>> deepest_first;
+    std::set<std::string> directories;
+    for (const Use& use : uses) {
+        if (use.kind == Kind::contents) deepest_first.emplace(use.path, &use);
+        if (use.kind == Kind::contents || use.kind == Kind::change) directories.insert(use.path);
+    }
+    std::map<std::string, std::pair<unsigned, unsigned>> used;  // Files and directories.
+    const auto count = [&](const std::string& path) {
+        auto& [files, folders] = used[sys::parent_of(path)];
+        ++(directories.contains(path) ? folders : files);
+    };
+    const auto is_readable = [&](const std::string& path) {
+        const auto rule = grants.find(path);
+        return rule != grants.end() && (rule->second & ll::read_file) != 0;
+    };
+    for (const auto& [path, access] : grants) {
+        if (is_readable(path)) count(path);
+    }
+    for (const auto& [path, contents] : deepest_first) {
+        const auto [files, folders] = used[path];
+        const unsigned unused = contents->files - std::min(files, contents->files);
+        if (is_readable(path) || files + folders < fewest || folders < contents->directories ||
+            unused * used_per_unused > files) {
+            continue;
+        }
+        grants[path] |= policy::access_of_word("ro");
+        count(path);
+    }
+}
+
+// False if no tree is left that would make the policy shorter.
+bool fold_largest_tree(Grants& grants) {
+    std::string largest;
+    Tally most{.rules = 1};
+    for (const SoftwareTree& tree : software_trees) {
+        const Tally found = tally(grants, std::string(tree.path));
+        if (found.rules <= most.rules) continue;
+        largest = tree.path;
+        most = found;
+    }
+    if (largest.empty()) return false;
+    grants[largest] |= most.access;
+    return true;
+}
+
+}  // namespace
+
+Grants fold(std::span<const Use> uses) {
+    Grants grants = collect(uses);
+    fold_packages(grants);
+    fold_well_used(grants, uses);
+    simplify(grants);
+    while (grants.size() > readable_length && fold_largest_tree(grants)) simplify(grants);
+    return grants;
+}
+
+}  // namespace stockade::landlock

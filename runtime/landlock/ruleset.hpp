@@ -1,0 +1,51 @@
+// One Landlock policy, fitted to the running kernel. Rulesets stack: an access needs them all.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/sys/landlock.hpp"
+
+namespace stockade::landlock {
+
+struct Inode {
+    std::uint64_t device = 0;
+    std::uint64_t number = 0;
+
+    bool operator==(const Inode&) const = default;
+};
+
+struct PathRule {
+    enum class Presence {
+        required,
+        optional,
+        device,  // An implied rule: it counts only if the path is a device, or devpts.
+    };
+
+    std::string path;
+    sys::landlock::Access access = 0;
+    Presence presence = Presence::required;
+    std::string word;  // As it was written, for messages.
+    // Set by enforcing the rule, which also makes `path` canonical. From then on the rule is for
+    // this inode or for none.
+    std::optional<Inode> pinned;
+};
+
+struct PortRule {
+    std::uint16_t port = 0;
+    sys::landlock::Access access = 0;
+};
+
+struct Ruleset {
+    std::string origin;  // Where the policy was written.
+    int kernel_abi = 0;
+    sys::landlock::Rights handled;  // If none, the ruleset is only a record of what was dropped.
+    sys::landlock::Rights dropped;  // Asked for with best effort, and not in this kernel.
+    bool follows_links = true;
+    std::vector<PathRule> paths;
+    std::vector<PortRule> ports;
+};
+
+}  // namespace stockade::landlock
