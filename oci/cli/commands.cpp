@@ -6,12 +6,14 @@ namespace stockade::cli {
 extern const Command spec_command;
 extern const Command validate_command;
 extern const Command features_command;
+extern const Command setup_command;
 
 std::span<const Command* const> all_commands() {
     static constexpr const Command* commands[] = {
         &spec_command,
         &validate_command,
         &features_command,
+        &setup_command,
     };
     return commands;
 }
