@@ -17,6 +17,7 @@ struct Message {
         need_maps,          // Write my id maps.
         need_source,        // Open the path `text`, which I may not reach.
         need_mapped_mount,  // Make the id-mapped mount number `value`.
+        need_overlay,       // Make the root's overlay.
         listener,           // Take the listener of filter `text`: attached, or descriptor `value`.
         confined,           // Every layer is applied.
 

@@ -87,6 +87,15 @@ struct Device {
     gid_t gid = 0;
 };
 
+// Layers that stand in for a root's own files. The paths are absolute, on the host.
+struct Overlay {
+    std::vector<std::string> lowers;  // Topmost first.
+    std::string upper;
+    std::string work;
+    std::string selinux_label;
+    bool is_volatile = false;  // Its writes need never reach the disk.
+};
+
 struct Root {
     enum class Entry {
         pivot,
@@ -96,6 +105,7 @@ struct Root {
 
     std::string path;  // Absolute, on the host.
     Entry entry = Entry::pivot;
+    std::optional<Overlay> overlay;
     std::string mount_point;  // Where the root is put together, if not on `path` itself.
     bool read_only = false;
     unsigned long propagation = 0;

@@ -8,6 +8,7 @@
 
 #include "runtime/jail/children.hpp"
 #include "runtime/jail/id_maps.hpp"
+#include "runtime/jail/overlay.hpp"
 #include "runtime/jail/pipeline.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
@@ -158,6 +159,8 @@ void Spawned::handle(const Child& child, Message& message) {
             return child.channel.send_go(
                 in_context(mount.origin, [&] { return make_mapped_mount(child.process, mount); }));
         }
+        case Kind::need_overlay:
+            return child.channel.send_go(make_overlay(plan_.root.value().overlay.value()));
         case Kind::listener:
             if (!message.attached) message.attached = child.process.copy_descriptor(message.value);
             supervision_.on_listener(child.process, message.text, message.attached);

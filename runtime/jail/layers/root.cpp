@@ -3,6 +3,7 @@
 
 #include "runtime/jail/layers/building.hpp"
 #include "runtime/jail/layers/layers.hpp"
+#include "runtime/jail/overlay.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/path.hpp"
@@ -27,6 +28,13 @@ void stop_propagation(const Root& root, FdRef place) {
     }
 }
 
+// The root of a user namespace may not enter the store, and an ordinary user may not mount.
+Fd open_overlay(const Overlay& overlay, const Context& context) {
+    return context.privileged_supervisor && context.supervisor
+               ? context.request(Message::Kind::need_overlay, 0)
+               : make_overlay(overlay);
+}
+
 void mount_rootfs(const Plan& plan, Context& context) {
     const Root& root = *plan.root;
     const Fd source = open_host_path(context, root.path);
@@ -36,7 +44,8 @@ void mount_rootfs(const Plan& plan, Context& context) {
     if (root.entry != Root::Entry::chroot) stop_propagation(root, place);
 
     // pivot_root takes only a mount point.
-    context.root = sys::clone_tree(source, "", sys::Depth::recursive);
+    context.root = root.overlay ? open_overlay(*root.overlay, context)
+                                : sys::clone_tree(source, "", sys::Depth::recursive);
     sys::attach_tree(context.root, place);
     if (root.entry == Root::Entry::chroot || (root.propagation & MS_SHARED) != 0) {
         sys::set_propagation(context.root, MS_SLAVE | MS_REC);

@@ -1,0 +1,10 @@
+find_path(protozero_INCLUDE_DIR protozero/pbf_writer.hpp REQUIRED)
+stockade_module(snapshot FOLDERS . USES stockade_policy stockade_sys)
+target_include_directories(stockade_snapshot SYSTEM PRIVATE ${protozero_INCLUDE_DIR})
+
+# Not a module: libarchive is shared, and stays out of the static runtime.
+stockade_import(archive archive.h NONE archive)
+add_library(stockade_archiver STATIC archiver/export.cpp archiver/import.cpp)
+target_link_libraries(stockade_archiver PUBLIC stockade_snapshot dep::archive)
+add_executable(stockade-snapshot archiver/main.cpp)
+target_link_libraries(stockade-snapshot PRIVATE stockade_archiver)

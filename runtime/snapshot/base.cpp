@@ -1,0 +1,96 @@
+#include "runtime/snapshot/base.hpp"
+
+#include <linux/magic.h>
+#include <sys/mount.h>
+
+#include "runtime/policy/written.hpp"
+#include "runtime/sys/file.hpp"
+#include "runtime/sys/path.hpp"
+#include "runtime/sys/text.hpp"
+
+namespace stockade::snapshot {
+namespace {
+
+// mountinfo writes separators as a backslash and three octal digits.
+std::string unescape(std::string_view written) {
+    std::string plain;
+    while (!written.empty()) {
+        const auto code = written.size() >= 4 && written[0] == '\\'
+                              ? text::to_integer<unsigned char>(written.substr(1, 3), 8)
+                              : std::nullopt;
+        plain += code ? static_cast<char>(*code) : written[0];
+        written.remove_prefix(code ? 4 : 1);
+    }
+    return plain;
+}
+
+// The options of the overlay whose root `dir` is; none if it is any other directory.
+std::vector<std::string> overlay_options(FdRef dir) {
+    if (sys::filesystem_type(dir) != OVERLAYFS_SUPER_MAGIC) return {};
+    struct statx status{};
+    sys::check(::statx(dir.get(), "", AT_EMPTY_PATH, STATX_MNT_ID, &status), "examine the rootfs");
+    if ((status.stx_attributes & STATX_ATTR_MOUNT_ROOT) == 0) return {};
+
+    const std::string mounts = sys::read_file(FdRef::cwd(), "/proc/self/mountinfo");
+    const auto line = text::value_after(mounts, fmt::format("{} ", status.stx_mnt_id));
+    const auto fields = text::words(line.value_or(""));
+    constexpr size_t root_field = 2;
+    if (fields.size() <= root_field || fields[root_field] != "/") return {};
+    std::vector<std::string> options;
+    for (const std::string_view each : text::split(fields.back(), ',')) {
+        options.push_back(unescape(each));
+    }
+    return options;
+}
+
+// Podman shortens a long list of layers to paths that start at its overlay folder.
+std::string absolute(const std::string& rootfs, std::string_view path) {
+    if (path.starts_with('/')) return std::string(path);
+    return sys::join_path(sys::parent_of(sys::parent_of(rootfs)), path);
+}
+
+// The topmost lower directory, passing over the one that Docker adds for each container.
+std::string top_of_image(const std::string& rootfs, std::string_view lowers) {
+    for (const std::string_view lower : text::words(lowers, ":")) {
+        if (!lower.starts_with('/') && !lower.starts_with("l/")) break;
+        const Fd dir(::open(absolute(rootfs, lower).c_str(), O_PATH | O_CLOEXEC));
+        if (!dir) break;
+        std::string path = sys::read_link(FdRef::cwd(), sys::descriptor_path(dir));
+        if (!path.ends_with("-init/diff")) return path;
+    }
+    return {};
+}
+
+}  // namespace
+
+Base Base::at(const std::string& rootfs) {
+    Base base{.rootfs = rootfs, .hint = rootfs};
+    const Fd dir = sys::open_at(FdRef::cwd(), rootfs, O_PATH | O_DIRECTORY);
+    std::string lowers;
+    for (const std::string& option : overlay_options(dir)) {
+        if (option == "userxattr") base.user_xattrs = true;
+        if (const auto upper = policy::after(option, "upperdir=")) {
+            base.upper = absolute(rootfs, *upper);
+        }
+        for (const std::string_view key : {"lowerdir=", "lowerdir+="}) {
+            if (const auto lower = policy::after(option, key)) lowers.append(*lower).append(":");
+        }
+    }
+    if (!lowers.empty()) base.hint = top_of_image(rootfs, lowers);
+    // It may have been mounted by descriptor, or in another mount namespace.
+    if (base.upper.starts_with("/proc/") || ::access(base.upper.c_str(), F_OK) < 0) {
+        base.upper.clear();
+    }
+    return base;
+}
+
+Node Base::changes() const {
+    // A copy of the one mount shows the files that others cover. Without privilege there is none,
+    // and the walk fails if it meets a mount.
+    Fd merged(::open_tree(AT_FDCWD, rootfs.c_str(), OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC));
+    if (!merged) merged = sys::open_directory(FdRef::cwd(), rootfs);
+    return Node::of_engine(std::move(merged), sys::open_directory(FdRef::cwd(), upper),
+                           user_xattrs ? overlay_prefix : "trusted.overlay.");
+}
+
+}  // namespace stockade::snapshot

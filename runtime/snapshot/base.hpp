@@ -1,0 +1,25 @@
+// The root filesystem that the engine gave a container.
+#pragma once
+
+#include <string>
+
+#include "runtime/snapshot/tree.hpp"
+
+namespace stockade::snapshot {
+
+struct Base {
+    std::string rootfs;
+    std::string upper;  // The engine's upperdir, if the rootfs is an overlay that has one.
+    bool user_xattrs = false;
+    // Equal for two containers of one image, as far as that can be told from the mount.
+    std::string hint;
+
+    static Base at(const std::string& rootfs);
+
+    // What the engine removes when it removes the container.
+    const std::string& anchor_path() const { return upper.empty() ? rootfs : upper; }
+    // What the container wrote to the engine's overlay, which it must have.
+    Node changes() const;
+};
+
+}  // namespace stockade::snapshot

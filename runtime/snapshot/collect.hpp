@@ -1,0 +1,20 @@
+#pragma once
+
+#include "runtime/snapshot/store.hpp"
+
+namespace stockade::snapshot {
+
+struct Collected {
+    size_t layers = 0;
+    size_t containers = 0;
+};
+
+// Removes the writes of containers that are gone for good, the layers that no name, container or
+// running command uses, and what killed commands left. Call it without the store's lock.
+Collected collect(const Store& store);
+
+// The same for `delete`: at most once a minute, and leaving the rest to a later call once it has
+// taken a moment.
+void collect_briefly(const Store& store);
+
+}  // namespace stockade::snapshot

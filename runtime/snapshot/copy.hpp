@@ -1,0 +1,14 @@
+#pragma once
+
+#include "runtime/snapshot/progress.hpp"
+#include "runtime/snapshot/tree.hpp"
+
+namespace stockade::snapshot {
+
+// Writes the tree as the new layer "fs" in `folder`, sharing data where the filesystem can.
+void copy_tree(const Node& root, FdRef folder, Budget& budget);
+
+// Charges for a file's entry, its attributes, and its first block of data.
+void charge_entry(Budget& budget, const Attributes& attributes);
+
+}  // namespace stockade::snapshot

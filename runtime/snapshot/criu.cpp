@@ -1,0 +1,267 @@
+#include "runtime/snapshot/criu.hpp"
+
+#include <sched.h>
+
+#include <csignal>
+#include <protozero/pbf_reader.hpp>
+#include <protozero/pbf_writer.hpp>
+
+#include "runtime/sys/error.hpp"
+#include "runtime/sys/file.hpp"
+#include "runtime/sys/log.hpp"
+#include "runtime/sys/path.hpp"
+#include "runtime/sys/socket.hpp"
+#include "runtime/sys/text.hpp"
+
+namespace stockade::snapshot {
+namespace {
+
+using protozero::pbf_writer;
+using Operation = CriuOptions::Operation;
+
+// Field numbers of the messages in CRIU's rpc.proto.
+namespace request {
+enum : std::uint32_t { type = 1, options = 2, notify_success = 3 };
+}
+namespace response {
+enum : std::uint32_t { type = 1, success = 2, notify = 5 };
+}
+namespace option {
+enum : std::uint32_t {
+    images_dir_fd = 1,
+    pid = 2,
+    evasive_devices = 6,
+    log_level = 9,
+    log_file = 10,
+    page_server = 11,
+    notify_scripts = 12,
+    root = 13,
+    parent_img = 14,
+    track_mem = 15,
+    work_dir_fd = 17,
+    ext_mnt = 23,
+    cg_root = 25,
+    rst_sibling = 26,
+    inherit_fd = 27,
+    manage_cgroups_mode = 34,
+    external = 37,
+    empty_ns = 38,
+    join_ns = 39,
+    freeze_cgroup = 44,
+    orphan_pts_master = 50,
+    config_file = 51,
+    lsm_profile = 53,
+    lsm_mount_context = 63,
+};
+}
+constexpr int notify_type = 6;
+
+const char* log_name(const CriuOptions& options) {
+    return options.operation == Operation::restore ? "restore.log" : "dump.log";
+}
+
+void add_text(pbf_writer& out, std::uint32_t field, const std::string& value) {
+    if (!value.empty()) out.add_string(field, value);
+}
+
+void add_pairs(pbf_writer& out, std::uint32_t field, const CriuOptions::Pairs& pairs) {
+    for (const auto& [first, second] : pairs) {
+        pbf_writer pair(out, field);
+        pair.add_string(1, first);
+        pair.add_string(2, second);
+    }
+}
+
+void add_numbered(pbf_writer& out, std::uint32_t field, const std::string& name, int number) {
+    pbf_writer pair(out, field);
+    pair.add_string(1, name);
+    pair.add_int32(2, number);
+}
+
+void add_options(pbf_writer& out, const CriuOptions& options) {
+    for (const auto each : options.switches) out.add_bool(static_cast<std::uint32_t>(each), true);
+    if (options.operation == Operation::restore) {
+        // The restored process becomes our child, and so in the end the engine's.
+        out.add_bool(option::rst_sibling, true);
+        out.add_bool(option::evasive_devices, true);
+    } else {
+        out.add_int32(option::pid, options.pid);
+    }
+    out.add_int32(option::log_level, log::debugging() ? 4 : 2);
+    out.add_string(option::log_file, log_name(options));
+    out.add_bool(option::notify_scripts, true);
+    out.add_bool(option::orphan_pts_master, true);
+    // Interfaces, addresses and packet filters are the engine's and ours to set up again.
+    out.add_uint32(option::empty_ns, CLONE_NEWNET);
+    out.add_enum(option::manage_cgroups_mode, static_cast<int>(options.cgroup_mode));
+    out.add_string(option::config_file, "/etc/criu/stockade.conf");
+    add_text(out, option::root, options.root);
+    add_text(out, option::freeze_cgroup, options.freezer);
+    add_text(out, option::lsm_profile, options.lsm_profile);
+    add_text(out, option::lsm_mount_context, options.lsm_mount_context);
+    add_text(out, option::parent_img, options.parent);
+    if (!options.parent.empty()) out.add_bool(option::track_mem, true);
+    if (!options.page_server.empty()) {
+        add_numbered(out, option::page_server, options.page_server, options.page_server_port);
+    }
+    for (const std::string& each : options.externals) out.add_string(option::external, each);
+    for (const auto& [key, fd] : options.inherited) add_numbered(out, option::inherit_fd, key, fd);
+    add_pairs(out, option::ext_mnt, options.external_mounts);
+    add_pairs(out, option::join_ns, options.joined_namespaces);
+    add_pairs(out, option::cg_root, options.cgroup_roots);
+}
+
+// CRIU opens the two folders through our /proc/PID/fd.
+std::string encode_request(const CriuOptions& options, FdRef images, FdRef work) {
+    std::string bytes;
+    pbf_writer out(bytes);
+    out.add_enum(request::type, static_cast<int>(options.operation));
+    {
+        pbf_writer nested(out, request::options);
+        nested.add_int32(option::images_dir_fd, images.get());
+        nested.add_int32(option::work_dir_fd, work.get());
+        add_options(nested, options);
+    }
+    return bytes;
+}
+
+std::string encode_go_on() {
+    std::string bytes;
+    pbf_writer out(bytes);
+    out.add_enum(request::type, notify_type);
+    out.add_bool(request::notify_success, true);
+    return bytes;
+}
+
+struct Response {
+    bool success = false;
+    bool is_notice = false;
+    CriuNotice notice;
+};
+
+void read_notice(protozero::pbf_reader in, CriuNotice& notice) {
+    while (in.next()) {
+        if (in.tag() == 1) {
+            notice.stage = in.get_string();
+        } else if (in.tag() == 2) {
+            notice.pid = in.get_int32();
+        } else {
+            in.skip();
+        }
+    }
+}
+
+// A closed socket gives a failure.
+Response receive(FdRef socket) {
+    std::vector<char> buffer(size_t{64} << 10);
+    sys::Received received = sys::receive_message(socket, buffer);
+    Response result;
+    result.notice.attached = std::move(received.attached);
+    for (protozero::pbf_reader in(buffer.data(), received.size); in.next();) {
+        if (in.tag() == response::type) {
+            result.is_notice = in.get_enum() == notify_type;
+        } else if (in.tag() == response::success) {
+            result.success = in.get_bool();
+        } else if (in.tag() == response::notify) {
+            read_notice(in.get_message(), result.notice);
+        } else {
+            in.skip();
+        }
+    }
+    return result;
+}
+
+// The first errors in a log, which name the cause; the later ones are its effects.
+std::string first_errors(FdRef dir, const std::string& name) {
+    constexpr size_t most = 2;
+    const std::string content = sys::read_file_if_exists(dir, name, SIZE_MAX).value_or("");
+    std::vector<std::string_view> errors;
+    for (const std::string_view line : text::words(content, "\n")) {
+        const size_t start = line.find("Error (");
+        const size_t end = line.find("): ", start);
+        if (end != line.npos && errors.size() < most) errors.push_back(line.substr(end + 3));
+    }
+    return errors.empty() ? "it logged no cause" : text::join(errors, "; ");
+}
+
+[[noreturn]] void become_criu(const Criu::Launch& launch, FdRef socket, FdRef complaint) {
+    int report = complaint.get();
+    try {
+        if (launch.prepare) launch.prepare();
+        std::vector<FdRef> wanted = launch.descriptors;
+        wanted.resize(std::max<size_t>(wanted.size(), 3));
+        wanted.push_back(socket);
+        const int count = static_cast<int>(wanted.size());
+        // Each is first put out of the way, since its place may be that of another.
+        const auto lift = [&](FdRef fd) {
+            return sys::check(::fcntl(fd.get(), F_DUPFD_CLOEXEC, count), "copy a descriptor");
+        };
+        report = lift(complaint);
+        std::vector<int> lifted;
+        lifted.reserve(count);
+        for (const FdRef fd : wanted) {
+            lifted.push_back(fd ? lift(fd) : lift(sys::open_at(FdRef::cwd(), "/dev/null", O_RDWR)));
+        }
+        for (int fd = 0; fd < count; ++fd) sys::check(::dup2(lifted[fd], fd), "pass a descriptor");
+        sys::close_descriptors(count, {&report, 1});
+        sys::reset_signals();
+        ::execl(launch.program.c_str(), "criu", "swrk", std::to_string(count - 1).c_str(), nullptr);
+        throw SysError(errno, "execute '{}'", launch.program);
+    } catch (const std::exception& error) {
+        log::attempt([&] { sys::write_all(FdRef(report), error.what(), "a pipe"); });
+    }
+    ::_exit(1);
+}
+
+}  // namespace
+
+std::string find_criu(const std::string& chosen) {
+    if (chosen.find('/') != std::string::npos) return chosen;
+    const std::string name = chosen.empty() ? "criu" : chosen;
+    auto found = sys::find_program(name);
+    if (!found)
+        throw Error("saving and restoring memory needs CRIU, and '{}' is not on PATH", name);
+    return std::move(*found);
+}
+
+Criu::Criu(const Launch& launch) {
+    sys::SocketPair link = sys::make_socket_pair();
+    sys::Pipe complaint = sys::make_pipe();
+    process_ = sys::fork_process(0, launch.cgroup);
+    if (!process_) become_criu(launch, link.second, complaint.writer);
+    complaint.writer.reset();
+    socket_ = std::move(link.first);
+    if (const std::string cause = sys::read_all(complaint.reader, "a pipe"); !cause.empty()) {
+        process_.reap();
+        throw Error("{}", cause);
+    }
+}
+
+// Killed in the middle of a dump it would leave the processes damaged. Once its socket closes it
+// undoes its work and ends.
+Criu::~Criu() {
+    socket_.reset();
+    log::attempt([this] { process_.reap(); });
+}
+
+void Criu::run(const CriuOptions& options, const std::function<void(CriuNotice&)>& on_notice) {
+    const std::string& work_path = options.work.empty() ? options.images : options.work;
+    sys::make_directories(work_path, 0700);
+    const Fd images = sys::open_directory(FdRef::cwd(), options.images);
+    const Fd work = sys::open_directory(FdRef::cwd(), work_path);
+    sys::remove_file(work, log_name(options));
+    sys::send_message(socket_, encode_request(options, images, work));
+    for (;;) {
+        Response answer = receive(socket_);
+        if (!answer.success) {
+            throw Error("criu failed: {} (see {})", first_errors(work, log_name(options)),
+                        sys::join_path(work_path, log_name(options)));
+        }
+        if (!answer.is_notice) return;
+        log::debug("criu: {}", answer.notice.stage);
+        on_notice(answer.notice);
+        sys::send_message(socket_, encode_go_on());
+    }
+}
+
+}  // namespace stockade::snapshot

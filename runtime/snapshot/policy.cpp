@@ -1,0 +1,70 @@
+#include "runtime/snapshot/policy.hpp"
+
+namespace stockade::snapshot {
+namespace {
+
+// Why `name` will not do; empty if it will.
+std::string_view fault_of(std::string_view name, bool is_new) {
+    if (!policy::is_name(name)) return policy::name_rule;
+    return is_new && is_layer_id(name) ? "a name must not look like an id" : "";
+}
+
+Policy read_json(const policy::Written& written) {
+    const json::Document document(written.json, written.origin);
+    const json::Node root = document.root();
+    root.allow_only({"from", "saveOnExit", "ephemeral"});
+    const auto name = [](json::Node node, bool is_new) {
+        const std::string_view fault = node ? fault_of(node.view(), is_new) : "";
+        if (!fault.empty()) node.reject(fault);
+        return node.string();
+    };
+    return {name(root["from"], false), name(root["saveOnExit"], true), root["ephemeral"].boolean()};
+}
+
+Policy read_words(const policy::Written& written) {
+    Policy result;
+    for (const std::string& word : written.words) {
+        const auto take = [&](std::string& field, std::string_view name, bool is_new) {
+            if (!field.empty()) written.reject(word, "given twice");
+            const std::string_view fault = fault_of(name, is_new);
+            if (!fault.empty()) written.reject(word, fault);
+            field = name;
+        };
+        if (const auto from = policy::after(word, "from=")) {
+            take(result.from, *from, false);
+        } else if (const auto name = policy::after(word, "save-on-exit=")) {
+            take(result.save_on_exit, *name, true);
+        } else if (word == "ephemeral") {
+            result.ephemeral = true;
+        } else if (word != "on") {
+            written.reject(word, "expected on, from=SNAPSHOT, save-on-exit=NAME or ephemeral");
+        }
+    }
+    return result;
+}
+
+[[noreturn]] void throw_not_granted(std::string_view what, const policy::OperatorConfig& config) {
+    throw Error(
+        R"(the operator has not granted {}; put {{"snapshots": {{"enabled": true, "byName": true}}}} in {})",
+        what, config.path);
+}
+
+}  // namespace
+
+Policy read_policy(const policy::Written& written) {
+    return written.is_json() ? read_json(written) : read_words(written);
+}
+
+StoreOptions granted_store(const policy::OperatorConfig& config, const std::string& pod_namespace) {
+    if (!config.snapshots.enabled) throw_not_granted("snapshots", config);
+    return {policy::snapshot_store(config), pod_namespace, config.snapshots.max_bytes};
+}
+
+void require_grants(const Policy& wanted, const policy::OperatorConfig& config) {
+    if (!config.snapshots.enabled) throw_not_granted("snapshots", config);
+    const bool by_name =
+        !wanted.save_on_exit.empty() || !(wanted.from.empty() || is_layer_id(wanted.from));
+    if (by_name && !config.snapshots.by_name) throw_not_granted("snapshots by name", config);
+}
+
+}  // namespace stockade::snapshot

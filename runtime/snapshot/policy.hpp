@@ -1,0 +1,23 @@
+// The value of io.stockade.snapshot, and what the operator must have granted for it.
+#pragma once
+
+#include <string>
+
+#include "runtime/policy/operator_config.hpp"
+#include "runtime/snapshot/store.hpp"
+
+namespace stockade::snapshot {
+
+struct Policy {
+    std::string from;          // A name or an id; empty: the image.
+    std::string save_on_exit;  // A name, or empty.
+    bool ephemeral = false;
+};
+
+Policy read_policy(const policy::Written& written);
+
+// These throw, with the lines to add and where, if the grant is missing.
+StoreOptions granted_store(const policy::OperatorConfig& config, const std::string& pod_namespace);
+void require_grants(const Policy& wanted, const policy::OperatorConfig& config);
+
+}  // namespace stockade::snapshot

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+
+namespace stockade::snapshot {
+
+// As in "1.5 MiB".
+std::string describe_size(std::uint64_t bytes);
+
+// A bar on standard error, if that is a terminal and the work turns out to be long.
+class Progress {
+public:
+    // `total` is called only if the bar appears, and gives 0 if the total is unknown.
+    Progress(std::string verb, std::function<std::uint64_t()> total);
+    Progress(const Progress&) = delete;
+    Progress& operator=(const Progress&) = delete;
+    ~Progress();
+
+    void reach(std::uint64_t bytes);
+
+private:
+    std::string verb_;
+    std::function<std::uint64_t()> find_total_;
+    std::optional<std::uint64_t> total_;
+    std::optional<std::int64_t> next_drawing_ms_;  // Absent without a terminal.
+};
+
+// Counts what a new layer takes in the store, before it is written.
+class Budget {
+public:
+    // Absent: no limit.
+    explicit Budget(std::optional<std::uint64_t> room) : room_(room) {}
+
+    // Throws if the bytes, in whole blocks, exceed the room that `snapshots.maxBytes` leaves.
+    void charge(std::uint64_t bytes);
+    std::uint64_t spent() const { return spent_; }
+
+private:
+    std::optional<std::uint64_t> room_;
+    std::uint64_t spent_ = 0;
+};
+
+}  // namespace stockade::snapshot

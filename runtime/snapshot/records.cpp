@@ -1,0 +1,117 @@
+#include "runtime/snapshot/records.hpp"
+
+#include "runtime/sys/error.hpp"
+#include "runtime/sys/file.hpp"
+#include "runtime/sys/path.hpp"
+
+namespace stockade::snapshot {
+namespace {
+
+void require_known_version(json::Node record) {
+    const json::Node version = record.required("version");
+    if (version.integer<int>() != store_format) version.reject("unknown to this Stockade");
+}
+
+std::string read_parent(json::Node record) {
+    const json::Node parent = record["parent"];
+    if (!parent.view().empty() && !is_layer_id(parent.view())) parent.reject("not a layer's id");
+    return parent.string();
+}
+
+// Nothing, with errno set, if it cannot be examined.
+std::optional<std::string> identity_of(const std::string& path) {
+    struct statx status{};
+    if (::statx(AT_FDCWD, path.c_str(), 0, STATX_INO | STATX_BTIME, &status) < 0) {
+        return std::nullopt;
+    }
+    if ((status.stx_mask & STATX_BTIME) == 0) status.stx_btime = {};
+    return fmt::format("{}@{}.{:09}", status.stx_ino, status.stx_btime.tv_sec,
+                       status.stx_btime.tv_nsec);
+}
+
+}  // namespace
+
+bool is_layer_id(std::string_view word) {
+    return word.size() == 32 && word.find_first_not_of("0123456789abcdef") == word.npos;
+}
+
+Layer Layer::read(std::string id, std::string_view text, const std::string& source) {
+    const json::Document document(text, source, json::Encoding::any_bytes);
+    const json::Node root = document.root();
+    require_known_version(root);
+    return {.id = std::move(id),
+            .parent = read_parent(root),
+            .created = root["created"].string(),
+            .size = root["size"].optional<std::uint64_t>(),
+            .owners = Owners::read(root),
+            .base = root["base"].string(),
+            .has_memory = root["memory"].boolean()};
+}
+
+std::string Layer::text() const {
+    json::Writer out;
+    out.object([&] {
+        out.field("version", store_format).field("parent", parent).field("created", created);
+        out.field("size", size).field("base", base).field("memory", has_memory);
+        owners.write(out);
+    });
+    return out.line();
+}
+
+Anchor Anchor::at(const std::string& path) {
+    auto identity = identity_of(path);
+    if (!identity) throw SysError(errno, "examine '{}'", path);
+    return {path, std::move(*identity)};
+}
+
+bool Anchor::is_gone() const {
+    const auto now = identity_of(path);
+    return now ? *now != identity : errno == ENOENT || errno == ENOTDIR;
+}
+
+// FNV-1a. It need not resist an attacker: the record is compared in full before it is used.
+std::string Work::key_for(const std::string& state_dir, const std::string& anchor_path) {
+    std::uint64_t hash = 0xcbf29ce484222325;
+    for (const char byte : state_dir + '\0' + anchor_path) {
+        hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001b3;
+    }
+    return fmt::format("{:016x}", hash);
+}
+
+Work Work::read(std::string key, std::string_view text, const std::string& source) {
+    const json::Document document(text, source, json::Encoding::any_bytes);
+    const json::Node root = document.root();
+    require_known_version(root);
+    return {.key = std::move(key),
+            .state_dir = root.required("stateDir").string(),
+            .anchor = {root.required("anchor").string(), root.required("anchorId").string()},
+            .from = root["from"].string(),
+            .parent = read_parent(root),
+            .owners = Owners::read(root),
+            .base = root["base"].string(),
+            .ephemeral = root["ephemeral"].boolean()};
+}
+
+std::string Work::text() const {
+    json::Writer out;
+    out.object([&] {
+        out.field("version", store_format).field("stateDir", state_dir);
+        out.field("anchor", anchor.path).field("anchorId", anchor.identity);
+        out.field("from", from).field("parent", parent).field("base", base);
+        out.field("ephemeral", ephemeral);
+        owners.write(out);
+    });
+    return out.line();
+}
+
+std::string Work::container_id() const {
+    return sys::base_name(state_dir);
+}
+
+bool Work::is_held() const {
+    const auto holder =
+        sys::read_file_if_exists(FdRef::cwd(), sys::join_path(state_dir, holder_file));
+    return holder && holder->find(key) != std::string::npos;
+}
+
+}  // namespace stockade::snapshot

@@ -1,0 +1,170 @@
+#include "runtime/snapshot/tree.hpp"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <set>
+
+#include "runtime/sys/file.hpp"
+#include "runtime/sys/path.hpp"
+
+namespace stockade::snapshot {
+namespace {
+
+// Empty if there is no such file.
+Fd look_up(FdRef dir, const std::string& name) {
+    return sys::find_in_root(dir, name, O_PATH | O_NOFOLLOW, sys::Follow::nothing);
+}
+
+// A deep walk needs more than the usual soft limit of 1024.
+void allow_many_descriptors() {
+    rlimit limit{};
+    if (::getrlimit(RLIMIT_NOFILE, &limit) < 0) return;
+    limit.rlim_cur = limit.rlim_max;
+    ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+using Inodes = std::set<std::pair<dev_t, ino_t>>;
+
+std::uint64_t measure(const Node& node, Inodes& linked) {
+    const struct stat& status = node.status();
+    if (!node.is_directory() && status.st_nlink > 1 &&
+        !linked.emplace(status.st_dev, status.st_ino).second) {
+        return block_size;
+    }
+    std::uint64_t size = std::max<std::uint64_t>(status.st_blocks * S_BLKSIZE, block_size);
+    if (node.is_directory()) {
+        node.for_each_child([&](const Node& child) { size += measure(child, linked); });
+    }
+    return size;
+}
+
+}  // namespace
+
+Node Node::of_layers(std::vector<Fd> layers) {
+    allow_many_descriptors();
+    Node root;
+    root.files_ = std::move(layers);
+    root.status_ = sys::status_of(root.files_.at(0));
+    return root;
+}
+
+Node Node::of_engine(Fd merged, Fd upper, std::string_view prefix) {
+    std::vector<Fd> files;
+    files.push_back(std::move(merged));
+    Node root = of_layers(std::move(files));
+    root.engine_upper_ = std::move(upper);
+    root.engine_prefix_ = prefix;
+    return root;
+}
+
+std::string Node::path() const {
+    if (parent_ == nullptr) return "/";
+    std::vector<const Node*> line;
+    for (const Node* node = this; node->parent_ != nullptr; node = node->parent_) {
+        line.push_back(node);
+    }
+    std::string joined;
+    for (size_t i = line.size(); i-- > 0;) joined.append("/").append(line[i]->name_);
+    return joined;
+}
+
+Attributes Node::attributes() const {
+    Attributes result{status_.st_mode, status_.st_uid, status_.st_gid, status_.st_atim,
+                      status_.st_mtim};
+    for (Xattr& xattr : explain([&] { return read_xattrs(files_[0]); })) {
+        if (xattr.name.starts_with(overlay_prefix)) {
+            if (!engine_prefix_.empty()) {
+                xattr.name.replace(0, overlay_prefix.size(), escaped_prefix);
+            }
+            if (!xattr.name.starts_with(escaped_prefix)) continue;
+        }
+        result.xattrs.push_back(std::move(xattr));
+    }
+    return result;
+}
+
+std::string Node::link_target() const {
+    return sys::read_link(files_[0], "");
+}
+
+Fd Node::open_content() const {
+    const std::string path = sys::descriptor_path(files_[0]);
+    // Only its owner may read a file without leaving a trace.
+    if (Fd file{::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOATIME)}) return file;
+    return Fd(sys::check(::open(path.c_str(), O_RDONLY | O_CLOEXEC), "open"));
+}
+
+std::vector<std::string> Node::names() const {
+    return explain([&] {
+        if (engine_upper_) return sys::list_directory(engine_upper_);
+        std::vector<std::string> all;
+        for (const Fd& dir : files_) {
+            const auto known = static_cast<std::ptrdiff_t>(all.size());
+            for (std::string& each : sys::list_directory(dir)) all.push_back(std::move(each));
+            std::inplace_merge(all.begin(), all.begin() + known, all.end());
+        }
+        all.erase(std::unique(all.begin(), all.end()), all.end());
+        return all;
+    });
+}
+
+std::optional<Node> Node::child(const std::string& name) const {
+    if (depth_ == max_tree_depth) {
+        throw Error("'{:.60}...': deeper than {} directories", path(), max_tree_depth);
+    }
+    Node node;
+    node.parent_ = this;
+    node.name_ = name;
+    node.depth_ = depth_ + 1;
+    node.engine_prefix_ = engine_prefix_;
+    const bool found = node.explain([&] {
+        return engine_prefix_.empty() ? node.find_in_layers(*this) : node.find_in_engine(*this);
+    });
+    if (!found || (hides_image_ && node.is_deletion())) return std::nullopt;
+    node.hides_image_ = hides_image_ || node.opaque_;
+    node.opaque_ = node.opaque_ && !hides_image_;
+    return node;
+}
+
+bool Node::find_in_layers(const Node& parent) {
+    for (const Fd& dir : parent.files_) {
+        Fd file = look_up(dir, name_);
+        if (!file) continue;
+        const struct stat status = sys::status_of(file);
+        if (files_.empty()) {
+            status_ = status;
+        } else if (!S_ISDIR(status.st_mode)) {
+            opaque_ = true;
+            break;
+        }
+        files_.push_back(std::move(file));
+        opaque_ = is_directory() && read_xattr(files_.back(), "user.overlay.opaque") == "y";
+        if (opaque_ || !is_directory()) break;
+    }
+    return !files_.empty();
+}
+
+bool Node::find_in_engine(const Node& parent) {
+    Fd upper = parent.engine_upper_ ? look_up(parent.engine_upper_, name_) : Fd();
+    const bool deleted = upper && is_whiteout(sys::status_of(upper));
+    Fd file = deleted ? std::move(upper) : look_up(parent.files_[0], name_);
+    if (!file) return false;
+    status_ = sys::status_of(file);
+    files_.push_back(std::move(file));
+    if (is_directory() && parent.engine_upper_) {
+        // A renamed directory draws on the image at another path, so it is taken whole.
+        const std::string prefix(engine_prefix_);
+        opaque_ = !upper || read_xattr(upper, prefix + "opaque") == "y" ||
+                  !read_xattr(upper, prefix + "redirect").empty();
+        if (!opaque_) engine_upper_ = std::move(upper);
+    }
+    return true;
+}
+
+std::uint64_t measure(const Node& root) {
+    Inodes linked;
+    return measure(root, linked);
+}
+
+}  // namespace stockade::snapshot

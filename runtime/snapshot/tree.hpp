@@ -1,0 +1,85 @@
+// A tree of changes, read as one layer. A container wrote it, so each file is reached by
+// descriptor, no link is followed, and only regular files and directories are ever opened.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/snapshot/attributes.hpp"
+#include "runtime/sys/error.hpp"
+
+namespace stockade::snapshot {
+
+// A walk holds a descriptor and a stack frame for each level.
+inline constexpr int max_tree_depth = 2048;
+
+class Node {
+public:
+    // The root of several layers of ours, topmost first, merged as overlayfs would merge them.
+    static Node of_layers(std::vector<Fd> layers);
+    // The root of what an engine's overlay holds in `upper`, whose marks start with `prefix`.
+    // Content comes from `merged`, since the upper file may be only a reference to a lower one.
+    static Node of_engine(Fd merged, Fd upper, std::string_view prefix);
+
+    const std::string& name() const { return name_; }
+    // From the root, as in "/etc/hosts": for messages and archives, never for opening.
+    std::string path() const;
+    const struct stat& status() const { return status_; }
+    bool is_directory() const { return S_ISDIR(status_.st_mode); }
+    bool is_deletion() const { return is_whiteout(status_); }
+    // A directory that takes the place of whatever the image has there.
+    bool is_opaque() const { return opaque_; }
+    // An opaque directory, or one inside it.
+    bool hides_image() const { return hides_image_; }
+
+    // Without overlayfs's own attributes, and with the file's escaped where they could pass for
+    // those.
+    Attributes attributes() const;
+    std::string link_target() const;
+    Fd open_content() const;
+
+    // Sorted. A name has no child if it only deletes what is hidden anyway.
+    std::vector<std::string> names() const;
+    // It must not outlive this node.
+    std::optional<Node> child(const std::string& name) const;
+
+    template <class Visit>
+    void for_each_child(const Visit& visit) const {
+        for (const std::string& each : names()) {
+            if (const auto node = child(each)) visit(*node);
+        }
+    }
+
+    // Runs `action`; its failure is passed on with this node's path.
+    template <class Action>
+    auto explain(const Action& action) const {
+        try {
+            return action();
+        } catch (const SysError& error) {
+            throw Error("'{}': {}", path(), error.what());
+        }
+    }
+
+private:
+    Node() = default;
+    bool find_in_layers(const Node& parent);
+    bool find_in_engine(const Node& parent);
+
+    const Node* parent_ = nullptr;
+    std::string name_;
+    int depth_ = 0;
+    struct stat status_{};
+    bool opaque_ = false;
+    bool hides_image_ = false;
+    // O_PATH descriptors: the file, then the directories that are merged below it.
+    std::vector<Fd> files_;
+    std::string_view engine_prefix_;  // Empty in layers of ours.
+    Fd engine_upper_;                 // Empty where the whole directory is taken.
+};
+
+// What a tree takes in the store: each file's data in whole blocks, and a block at least.
+inline constexpr std::uint64_t block_size = 4096;
+std::uint64_t measure(const Node& root);
+
+}  // namespace stockade::snapshot

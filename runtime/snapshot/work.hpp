@@ -1,0 +1,34 @@
+// The life of a container's writes in the store.
+#pragma once
+
+#include "runtime/snapshot/base.hpp"
+#include "runtime/snapshot/draft.hpp"
+
+namespace stockade::snapshot {
+
+// A container's writes, ready to be mounted. The paths are absolute.
+struct Attached {
+    std::vector<std::string> lowers;  // Topmost first, ending with the rootfs.
+    std::string upper;
+    std::string work;
+    bool is_new = false;  // The container had no writes in the store before.
+    std::string memory;   // The images that go with the files, if nothing was written since.
+    std::vector<std::string> warnings;
+};
+
+// Finds the writes that `wanted` describes, or starts them on its `from`. The container must
+// hold them already, so that no other command takes them for idle.
+Attached attach(const Store& store, Work wanted, const Base& base);
+
+// Drops a container's writes, and puts it on the snapshot `reference`.
+void roll_back(const Store& store, Work work, const std::string& reference);
+
+void discard_work(const Store& store, const std::string& key);
+
+// Copies a container's writes into the draft, and returns the record to publish it with.
+Layer copy_writes(const Store& store, const Work& work, Draft& draft);
+
+// Publishes the writes of a container that has no process, by rename wherever that can be done.
+std::string save_idle(const Store& store, const Work& work, Draft& draft);
+
+}  // namespace stockade::snapshot
