@@ -29,7 +29,7 @@ std::string with_label(std::string data, const std::string& label) {
     return fmt::format("{}{}context=\"{}\"", data, data.empty() ? "" : ",", label);
 }
 
-// The policy labels these filesystems itself, and all their mounts must agree.
+// These have one instance for many mounts, which therefore cannot choose its context.
 bool takes_label(const std::string& type) {
     return type != "proc" && type != "sysfs" && type != "mqueue" && type != "cgroup2";
 }
@@ -44,6 +44,8 @@ void compile_data(const Mount& mount, const MountOptions& parsed, const std::str
              .text = fmt::format("{}: a bind mount ignores '{}'", out.origin, data)});
         return;
     }
+    const bool writable = (parsed.flags & MS_RDONLY) == 0;
+    if (parsed.kind == Kind::filesystem && mount.type == "mqueue" && writable) out.label = label;
     const bool labelled = parsed.kind == Kind::filesystem && takes_label(mount.type) &&
                           !has_option(parsed, "context=");
     out.data = labelled ? with_label(std::move(data), label) : std::move(data);

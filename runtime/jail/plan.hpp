@@ -63,9 +63,10 @@ struct Mount {
     std::string source;       // For a bind, an absolute path on the host.
     std::string destination;  // Absolute, inside the root.
     std::string type;
-    std::string data;                        // For mount(2), with any SELinux context.
-    unsigned long flags = 0;                 // MS_* for mount(2); MS_REC makes a bind recursive.
-    MountAttributes attributes;              // What the options change on a bind or cgroup mount.
+    std::string data;            // For mount(2), with any SELinux context.
+    std::string label;           // For the root of a filesystem that takes no context in `data`.
+    unsigned long flags = 0;     // MS_* for mount(2); MS_REC makes a bind recursive.
+    MountAttributes attributes;  // What the options change on a bind or cgroup mount.
     MountAttributes recursive_attributes;    // The same for a mount and all below it.
     std::vector<unsigned long> propagation;  // MS_SHARED and the like, each perhaps with MS_REC.
     std::optional<IdMapping> id_mapping;

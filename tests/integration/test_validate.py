@@ -236,6 +236,7 @@ def test_all_problems_are_listed_at_once_and_each_once(validate):
     ({"process.capabilities.bounding": ["CAP_NEW"]}, "unknown capabilities: CAP_NEW"),
     ({"mounts": [tmpfs("a")]}, "a relative destination is deprecated; using '/a'"),
     ({"mounts": [bind("/", "/a", "size=1k")]}, "a bind mount ignores 'size=1k'"),
+    ({"mounts": [tmpfs("/a", "NOSUID", "noswap")]}, "filesystem (did you mean 'nosuid'?)"),
     ({"mounts": [bind("absent", "/a")]}, "mounts[0].source: 'absent': no such file"),
 ])
 def test_a_warning_leaves_the_config_valid(validate, changes, warning):

@@ -61,6 +61,23 @@ void check_files(const bundle::Spec& spec, const bundle::Options& options, Findi
     }
 }
 
+// Only the filesystem knows its own options, so a near miss of one of ours is no more than a hint.
+void check_mount_options(const bundle::Spec& spec, const bundle::Options& options,
+                         Findings& findings) {
+    const std::vector<std::string_view> known = bundle::known_mount_options();
+    for (size_t i = 0; i < spec.mounts.size(); ++i) {
+        const bundle::MountOptions parsed = parse_mount_options(spec.mounts[i]);
+        if (parsed.kind == jail::Mount::Kind::bind) continue;
+        for (const std::string_view word : parsed.data) {
+            const std::string hint = text::suggestion(text::trim(word), known);
+            if (hint.empty() || word.find('=') != std::string_view::npos) continue;
+            findings.warnings.push_back(
+                fmt::format("{}: mounts[{}].options: '{}' is passed on to the filesystem{}",
+                            options.source, i, word, hint));
+        }
+    }
+}
+
 // Returns the plan, if the config is good enough to have one.
 std::optional<jail::Plan> examine(const bundle::Options& options, Findings& findings) {
     // A FIFO in place of the config must not make us wait for a writer.
@@ -77,6 +94,7 @@ std::optional<jail::Plan> examine(const bundle::Options& options, Findings& find
     std::optional<jail::Plan> plan;
     if (findings.problems.empty()) findings.attempt([&] { plan = compile(spec, host, options); });
     check_files(spec, options, findings);
+    check_mount_options(spec, options, findings);
     if (!plan) return std::nullopt;
 
     if (!spec.process) {

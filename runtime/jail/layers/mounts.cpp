@@ -1,5 +1,6 @@
 #include <linux/magic.h>
 #include <sys/mount.h>
+#include <sys/xattr.h>
 
 #include <algorithm>
 
@@ -69,6 +70,12 @@ bool has_final_options(const Mount& mount) {
     return !mount.propagation.empty() || attributes.set != 0 || attributes.clear != 0;
 }
 
+void set_label(FdRef mounted, const std::string& label) {
+    const Fd directory = sys::open_directory(mounted, ".");
+    sys::check(::fsetxattr(directory.get(), "security.selinux", label.c_str(), label.size() + 1, 0),
+               "set the label '{}'", label);
+}
+
 void mount_filesystem(const Mount& mount, Context& context) {
     const bool of_kernel = mount.type == "proc" || mount.type == "sysfs";
     const bool existed =
@@ -85,10 +92,12 @@ void mount_filesystem(const Mount& mount, Context& context) {
     const bool writable_for_now = mount.type == "tmpfs" && (mount.flags & read_only) != 0;
     if (writable_for_now) filesystem.flags &= ~read_only;
     sys::mount_filesystem(context.proc, filesystem, place);
-    if (!mount.copy_up && !writable_for_now && !has_final_options(mount)) return;
+    const bool has_content = mount.copy_up || !mount.label.empty();
+    if (!has_content && !writable_for_now && !has_final_options(mount)) return;
 
     Fd mounted = open_mounted(context, mount);
     if (!sys::is_mount_root(mounted)) throw Error("the destination changed meanwhile");
+    if (!mount.label.empty()) set_label(mounted, mount.label);
     // Our older descriptor still shows what the mount covers.
     if (mount.copy_up) copy_tree(place, mounted);
     apply_final_options(mount, mounted);

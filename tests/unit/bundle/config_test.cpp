@@ -171,11 +171,13 @@ BOOST_AUTO_TEST_CASE(the_mount_label_goes_on_filesystems_that_take_one) {
     const jail::Plan plan = plan_of(R"('linux': {'mountLabel': 'u:r:t:s0:c1,c2'}, 'mounts': [
         {'destination': '/a', 'type': 'tmpfs', 'options': ['size=1k']},
         {'destination': '/b', 'type': 'tmpfs', 'options': ['context=own']},
-        {'destination': '/proc', 'type': 'proc'}])",
+        {'destination': '/proc', 'type': 'proc'}, {'destination': '/q', 'type': 'mqueue'}])",
                                     host);
     BOOST_TEST(plan.root->mounts[0].data == "size=1k,context=\"u:r:t:s0:c1,c2\"");
     BOOST_TEST(plan.root->mounts[1].data == "context=own");
     BOOST_TEST(plan.root->mounts[2].data == "");
+    BOOST_TEST(plan.root->mounts[3].data == "");
+    BOOST_TEST(plan.root->mounts[3].label == "u:r:t:s0:c1,c2");
     BOOST_TEST(plan.root->mask_data == "context=\"u:r:t:s0:c1,c2\"");
 }
 
