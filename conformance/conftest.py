@@ -16,6 +16,7 @@ from conformance.support.engines import BUSYBOX, DEBIAN, Ctr, Podman
 from conformance.support.shell import IN_LANE, run
 
 PROJECT = Path(__file__).resolve().parent.parent
+IMAGES = ["conda", "debian", "docker"]  # Each has a script in images/, and a fixture.
 SCRATCH = pytest.StashKey[Path]()
 
 
@@ -27,6 +28,10 @@ def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
     for item in items:
         if item.get_closest_marker("lane") and not IN_LANE:
             item.add_marker(pytest.mark.skip(reason="needs the guest: run conformance/lane.py"))
+        if IN_LANE and {"conda", "docker"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.skip(reason="too slow under emulation"))
+        elif "conda" in item.fixturenames and not shutil.which("micromamba"):
+            item.add_marker(pytest.mark.skip(reason="needs micromamba, for conda-forge's programs"))
 
 
 def pytest_runtestloop(session: pytest.Session) -> None:
@@ -36,9 +41,11 @@ def pytest_runtestloop(session: pytest.Session) -> None:
         pytest.exit("the conformance runs need root", 1)
     os.environ["STOCKADE"] = os.path.abspath(os.environ.get("STOCKADE")
                                              or PROJECT / "build/bin/stockade")
-    # The sandbox has no network to build it with.
-    if any("debian" in getattr(item, "fixturenames", ()) for item in session.items):
-        images.build("debian")
+    # The sandbox has no network to build them with.
+    for image in IMAGES:
+        if any(image in getattr(item, "fixturenames", ()) and not item.get_closest_marker("skip")
+               for item in session.items):
+            images.build(image)
     scratch = sandbox.make_scratch() if IN_LANE else sandbox.enter()
     session.config.stash[SCRATCH] = scratch
 
@@ -70,6 +77,7 @@ def runtime(scratch: Path) -> Path:
     for program in (built, *built.parent.glob("stockade-*"),
                     *built.parent.parent.glob("libexec/stockade/*")):
         shutil.copy(program, folder)
+    (folder / "stockade.strict").symlink_to(built.name)
     for peer in "runc", "crun":
         for place in engines.SEARCH_PATH.split(":"):
             if (Path(place) / peer).exists():
@@ -126,6 +134,16 @@ def any_podman(request: pytest.FixtureRequest, runtime: Path,
 def debian() -> Path:
     """The folder with the Debian image's rootfs/ and rootfs.tar. It is a cache: never write."""
     return images.location("debian")
+
+
+@pytest.fixture(scope="session")
+def conda() -> Path:
+    return images.location("conda")
+
+
+@pytest.fixture(scope="session")
+def docker() -> Path:
+    return images.location("docker")
 
 
 @pytest.fixture

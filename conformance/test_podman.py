@@ -6,10 +6,8 @@ from pathlib import Path
 import pytest
 
 from conformance.support.busybox import LOOP
-from conformance.support.engines import BUSYBOX, GATEWAY, UID, Podman
+from conformance.support.engines import BUSYBOX, GATEWAY, MEMORY_LIMIT, UID, Podman
 from conformance.support.shell import Terminal, run, wait_for
-
-MEMORY_LIMIT = "cd /sys/fs/cgroup; cat memory.max || cat memory/memory.limit_in_bytes"
 
 
 def start(podman: Podman, *flags: str) -> None:

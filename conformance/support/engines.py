@@ -19,6 +19,8 @@ SEARCH_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 CONTAINERD_SOCKET = Path("/run/containerd/containerd.sock")
 # The host's address as containers on Podman's default network see it.
 GATEWAY = "10.88.0.1"
+# Prints a container's own limit, on either version of cgroups.
+MEMORY_LIMIT = "cd /sys/fs/cgroup; cat memory.max || cat memory/memory.limit_in_bytes"
 
 
 class Client:
@@ -48,19 +50,19 @@ def add_user() -> list[Word]:
 
 
 class Podman(Client):
-    """Podman with the runtime as its default. $PODMAN and $CONMON choose another version.
+    """Podman with the runtime as its default. `programs` holds podman and conmon.
 
     Root's containers are on a bridge. A user's have no network, except in the lane: elsewhere
     /dev/net/tun may be closed to users.
     """
 
-    def __init__(self, runtime: Path, rootless: bool = False) -> None:
+    def __init__(self, runtime: Path, rootless: bool = False,
+                 programs: Path = Path("/usr/bin")) -> None:
         self.rootless = rootless
         become = add_user() if rootless else ["env", f"PATH={SEARCH_PATH}"]
-        super().__init__(*become, "PODMAN_IGNORE_CGROUPSV1_WARNING=1",
-                         os.environ.get("PODMAN", "/usr/bin/podman"))
+        super().__init__(*become, "PODMAN_IGNORE_CGROUPSV1_WARNING=1", programs / "podman")
         self.runtime = Client(*become, runtime)
-        self._describe_host()
+        self._describe_host(programs)
         self.select(runtime)
         if rootless:
             folder = Path("/var/lib") / USER / ".config"
@@ -93,7 +95,7 @@ class Podman(Client):
             f'[engine.runtimes]\n"{runtime.name}" = ["{runtime}"]\n')
 
     @staticmethod
-    def _describe_host() -> None:
+    def _describe_host(programs: Path) -> None:
         """What any runtime would need here. Podman's own rlimits take CAP_SYS_RESOURCE."""
         shutil.rmtree("/etc/containers/containers.conf.d", ignore_errors=True)
         os.makedirs("/etc/containers/containers.conf.d")
@@ -107,7 +109,7 @@ network_backend = "cni"
 [engine]
 cgroup_manager = "{"systemd" if IN_LANE else "cgroupfs"}"
 events_logger = "file"
-conmon_path = ["{os.environ.get("CONMON", "/usr/bin/conmon")}"]
+conmon_path = ["{programs}/conmon"]
 """)
         write_bridge_network(Path("/etc/cni/net.d"), "podman", "10.88.0.0/16")
         for file in "subuid", "subgid":  # For --userns=auto.

@@ -60,8 +60,8 @@ std::string man_page(const Entry& entry) {
     const auto& [command, path] = entry;
     const std::string name = page_name(path);
     std::string page = fmt::format(
-        ".TH {} 1 \"\" \"Stockade {}\"\n.SH NAME\n{} \\- {}\n.SH SYNOPSIS\n{}\n", text::upper(name),
-        oci::version(), name, roff(command->summary), roff(usage_line(*command, path)));
+        ".TH {} 1 {} \"Stockade {}\"\n.SH NAME\n{} \\- {}\n.SH SYNOPSIS\n{}\n", text::upper(name),
+        BUILD_DATE, oci::version(), name, roff(command->summary), roff(usage_line(*command, path)));
     if (!command->details.empty()) page += ".SH DESCRIPTION\n" + roff_paragraphs(command->details);
 
     if (!command->subcommands.empty()) page += ".SH COMMANDS\n";
