@@ -67,6 +67,7 @@ void run_setup(const Plan& plan, Context& context, Channel& jailed_channel) {
     if (context.supervision.holds_setup) context.supervisor.await_go();
     context.proc = writes_to_procfs(plan) ? sys::open_private_procfs() : sys::open_procfs();
     apply(outer_stage(), plan, context);
+    context.supervision.before_forking();
     close_inherited(plan, context, jailed_channel.fd());
     const sys::Process jailed = sys::fork_process(CLONE_PARENT);
     if (!jailed) {

@@ -82,8 +82,12 @@ Fd make_user_namespace(const IdMaps& maps) {
         holder.signal(SIGKILL);
         holder.reap();
     });
-    write_id_maps(std::to_string(holder.pid()), maps);
-    return sys::open_at(FdRef::cwd(), fmt::format("/proc/{}/ns/user", holder.pid()), O_RDONLY);
+    // /proc may belong to an outer PID namespace, where the holder has another number.
+    const std::string facts =
+        sys::read_file(FdRef::cwd(), fmt::format("/proc/self/fdinfo/{}", holder.pidfd().get()));
+    const std::string pid(text::value_after(facts, "Pid:").value_or(""));
+    write_id_maps(pid, maps);
+    return sys::open_at(FdRef::cwd(), fmt::format("/proc/{}/ns/user", pid), O_RDONLY);
 }
 
 }  // namespace stockade::jail

@@ -31,6 +31,7 @@ struct Context {
     Fd proc;             // A procfs that the jail cannot have tampered with.
     Fd root;             // The jail's root, against which its paths are resolved.
     Fd clock_offsets;
+    Fd last_user_namespace;
     std::vector<NamespaceCheck> namespace_checks;
     std::vector<Fd> read_only_later;  // Mounts that stay writable while the root is built.
     std::vector<int> kept;            // Descriptors that a later layer still needs.

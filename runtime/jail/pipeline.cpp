@@ -13,6 +13,7 @@ using namespace layers;
 constexpr const Layer* outer[] = {
     &oom_score,          // Lowering it needs the host's privilege,
     &limit_ceilings,     // and so does raising a hard limit.
+    &last_maps,          // Forks a helper, which must not be the first in a PID namespace.
     &undumpable,         // Before we join anything that could inspect us.
     &joined_namespaces,  //
     &user_namespace,     // Those that follow must belong to it.
@@ -25,35 +26,37 @@ constexpr const Layer* outer[] = {
 };
 
 constexpr const Layer* inner[] = {
-    &session,          //
-    &keyring,          //
-    &loopback,         // Hooks and sysctls may rely on it.
-    &rootfs,           //
-    &mounts,           // proc must be mounted from inside the PID namespace.
-    &devices,          //
-    &enter_root,       // Hooks run just before, while the host's paths still resolve.
-    &null_streams,     //
-    &environment,      // Reads the jail's /etc/passwd, and makes the cwd.
-    &terminal,         // From the jail's own devpts, while /dev is writable.
-    &host_names,       //
-    &sysctls,          //
-    &read_only_paths,  // After the last write.
-    &masked_paths,     //
-    &root_flags,       //
-    &isolation_check,  //
-    &scheduling,       // Needs the cpuset and the capabilities.
-    &personality,      //
-    &apparmor,         // Labels bind to the next execve, which must not be a hook's.
-    &selinux,          //
-    &no_new_privs,     //
-    &groups,           //
-    &descriptors,      // No host directory may be reachable as the cwd or the program.
-    &resource_limits,  // A low one would break what came before.
-    &user,             // Keeps CAP_SYS_ADMIN, if loading the filters needs it.
-    &signals,          // Changing the user clears the parent-death signal.
-    &program,          // Looked up with the final rights.
-    &seccomp_filters,  // So late that a profile need not allow our own calls.
-    &capabilities,     // The last privilege goes.
+    &session,              //
+    &keyring,              //
+    &loopback,             // Hooks and sysctls may rely on it.
+    &rootfs,               //
+    &minimal_root,         //
+    &mounts,               // proc must be mounted from inside the PID namespace.
+    &devices,              //
+    &enter_root,           // Hooks run just before, while the host's paths still resolve.
+    &null_streams,         //
+    &environment,          // Reads the jail's /etc/passwd, and makes the cwd.
+    &terminal,             // From the jail's own devpts, while /dev is writable.
+    &host_names,           //
+    &sysctls,              //
+    &read_only_paths,      // After the last write.
+    &masked_paths,         //
+    &root_flags,           //
+    &isolation_check,      //
+    &scheduling,           // Needs the cpuset and the capabilities.
+    &personality,          //
+    &apparmor,             // Labels bind to the next execve, which must not be a hook's.
+    &selinux,              //
+    &last_user_namespace,  // Ends our privilege over the host.
+    &no_new_privs,         //
+    &groups,               //
+    &descriptors,          // No host directory may be reachable as the cwd or the program.
+    &resource_limits,      // A low one would break what came before.
+    &user,                 // Keeps CAP_SYS_ADMIN, if loading the filters needs it.
+    &signals,              // Changing the user clears the parent-death signal.
+    &program,              // Looked up with the final rights.
+    &seccomp_filters,      // So late that a profile need not allow our own calls.
+    &capabilities,         // The last privilege goes.
 };
 
 template <class Visit>

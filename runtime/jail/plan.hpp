@@ -42,6 +42,8 @@ struct Namespaces {
     std::vector<Existing> join;
     int enter = 0;  // Those to share with a running jail, for exec.
     IdMaps maps;
+    // Of a user namespace that root enters only once it has built the jail, and that owns nothing.
+    IdMaps last_maps;
     std::vector<ClockOffset> clock_offsets;
 };
 
@@ -104,7 +106,7 @@ struct Root {
         chroot,  // Without a mount namespace.
     };
 
-    std::string path;  // Absolute, on the host.
+    std::string path;  // Absolute, on the host. Empty: a new tmpfs.
     Entry entry = Entry::pivot;
     std::optional<Overlay> overlay;
     std::string mount_point;  // Where the root is put together, if not on `path` itself.
@@ -165,6 +167,7 @@ struct Terminal {
 };
 
 struct Program {
+    std::string file;  // What to execute, if not args[0].
     std::vector<std::string> args;
     std::vector<std::string> env;  // Without HOME, it is taken from the jail's /etc/passwd.
     std::string cwd = "/";

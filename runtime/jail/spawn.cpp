@@ -208,7 +208,7 @@ void Spawned::verify_confinement() {
     status_file_.reset();
     verify(plan_, sys::parse_thread_status(status), report_);
     for (const Report::Entry& entry : report_.layers) {
-        if (entry.outcome == Report::Outcome::failed) {
+        if (entry.outcome == Report::Outcome::failed && !supervision_.lenient) {
             throw Error("{}: verification failed: {}", entry.layer, entry.reason);
         }
     }

@@ -32,6 +32,7 @@ public:
     bool holds_setup = false;   // Nothing happens until on_setup_started() has returned.
     bool holds_mounts = false;  // The root is not entered until on_mounted() has returned.
     bool foreground = false;    // The jailed process dies with the supervisor.
+    bool lenient = false;       // A failed verification is only reported.
 
     // In the supervisor, in this order.
     virtual void on_setup_started(const sys::Process& /*setup*/) {}
@@ -44,6 +45,7 @@ public:
 
     // In the children, in this order.
     virtual void join_cgroups() const {}
+    virtual void before_forking() const {}
     virtual void before_entering_root() const {}
     virtual void before_launch() const {}
 };

@@ -30,6 +30,14 @@ Fd clone_tree(FdRef dir, const std::string& path, Depth depth) {
     return Fd(check(::open_tree(dir.get(), path.c_str(), flags), "bind '{}'", path));
 }
 
+Fd make_tmpfs(const char* mode) {
+    const Fd tmpfs(check(::fsopen("tmpfs", FSOPEN_CLOEXEC), "mount a tmpfs"));
+    check(::fsconfig(tmpfs.get(), FSCONFIG_SET_STRING, "mode", mode, 0), "mount a tmpfs");
+    check(::fsconfig(tmpfs.get(), FSCONFIG_CMD_CREATE, nullptr, nullptr, 0), "mount a tmpfs");
+    constexpr unsigned attributes = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV;
+    return Fd(check(::fsmount(tmpfs.get(), FSMOUNT_CLOEXEC, attributes), "mount a tmpfs"));
+}
+
 void attach_tree(FdRef tree, FdRef target) {
     constexpr unsigned flags = MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH;
     check(::move_mount(tree.get(), "", target.get(), "", flags), "attach the mount");

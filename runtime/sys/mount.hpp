@@ -12,6 +12,8 @@ enum class Depth { single, recursive };
 
 // A detached copy of the mount at `path`, or at `dir` itself if `path` is empty.
 Fd clone_tree(FdRef dir, const std::string& path, Depth depth);
+// A detached, empty tmpfs without devices or setuid. `mode` is that of its root, in octal.
+Fd make_tmpfs(const char* mode);
 void attach_tree(FdRef tree, FdRef target);
 
 // Sets and clears MOUNT_ATTR_* bits, and leaves the others as they are.

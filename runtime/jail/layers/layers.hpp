@@ -12,6 +12,8 @@ extern const Layer undumpable, joined_namespaces, user_namespace, namespaces, cg
 extern const Layer session, keyring, loopback, host_names, sysctls;
 // root.cpp
 extern const Layer rootfs, enter_root, running_root;
+// standalone.cpp
+extern const Layer minimal_root, last_maps, last_user_namespace;
 // mounts.cpp
 extern const Layer mounts;
 // devices.cpp

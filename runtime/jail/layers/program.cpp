@@ -90,7 +90,7 @@ int executable_error(const std::string& path) {
 
 // Engines choose their exit status by the phrases in these errors.
 std::string find_executable(const Program& program) {
-    const std::string& name = program.args.at(0);
+    const std::string& name = program.file.empty() ? program.args.at(0) : program.file;
     if (name.find('/') != std::string::npos) {
         const int error = executable_error(name);
         if (error != 0) throw SysError(error, "exec: \"{}\"", name);

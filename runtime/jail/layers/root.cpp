@@ -100,7 +100,8 @@ void adopt_running_root(const Plan& plan, Context& context) {
 
 }  // namespace
 
-constexpr Layer rootfs{"rootfs", has_root, mount_rootfs};
+constexpr Layer rootfs{
+    "rootfs", [](const Plan& plan) { return plan.root && !plan.root->path.empty(); }, mount_rootfs};
 
 constexpr Layer enter_root{"enter-root", has_root, switch_root};
 

@@ -1,0 +1,29 @@
+#include "runtime/jail/enter.hpp"
+
+#include "runtime/jail/pipeline.hpp"
+#include "runtime/sys/error.hpp"
+#include "runtime/sys/file.hpp"
+
+namespace stockade::jail {
+
+void require_one_thread() {
+    const std::string status = sys::read_file(sys::open_procfs(), "self/status");
+    const int threads = sys::parse_thread_status(status).threads;
+    if (threads != 1) {
+        throw Error("the process has {} threads; enter the jail before starting any", threads);
+    }
+}
+
+Report enter(const Plan& plan) {
+    require_one_thread();
+    const Supervision nobody;
+    Context context{.supervision = nobody, .proc = sys::open_procfs()};
+    apply(outer_stage(), plan, context);
+    // Opened in the user namespace, the file gives ids as the plan has them.
+    const Fd status = sys::open_at(context.proc, "self/status", O_RDONLY);
+    apply(inner_stage(), plan, context);
+    verify(plan, sys::parse_thread_status(sys::read_all(status, "our status")), context.report);
+    return std::move(context.report);
+}
+
+}  // namespace stockade::jail

@@ -1,0 +1,59 @@
+#include "runtime/jail/reaper.hpp"
+
+#include <sched.h>
+#include <sys/prctl.h>
+
+#include <csignal>
+
+#include "runtime/sys/capabilities.hpp"
+#include "runtime/sys/error.hpp"
+#include "runtime/sys/log.hpp"
+
+namespace stockade::jail {
+namespace {
+
+// It has no filter, so the jail must not get at it: it is undumpable and handles no signal.
+void keep_watch(int lifeline) {
+    sys::check(::prctl(PR_SET_DUMPABLE, 0), "set the dumpable flag");
+    sys::close_descriptors(0, {&lifeline, 1});
+    sys::check(::chdir("/"), "enter '/'");
+    sys::set_capabilities({});
+    sys::reset_signals();
+    // The kernel then reaps each orphan for us.
+    std::signal(SIGCHLD, SIG_IGN);
+    char byte = 0;
+    sys::retry([&] { return ::read(lifeline, &byte, 1); });
+}
+
+}  // namespace
+
+void Reaper::start() const {
+    const sys::Process reaper = sys::fork_process(CLONE_PARENT);
+    if (!reaper) {
+        try {
+            keep_watch(lifeline_.second.get());
+        } catch (...) {
+            ::_exit(1);
+        }
+        ::_exit(0);
+    }
+    const pid_t pid = reaper.pid();
+    sys::send_message(lifeline_.second, {reinterpret_cast<const char*>(&pid), sizeof pid},
+                      reaper.pidfd());
+}
+
+Reaper::~Reaper() {
+    log::attempt([this] {
+        if (!sys::await_readable(lifeline_.first, 0)) return;
+        pid_t pid = 0;
+        Fd pidfd =
+            sys::receive_message(lifeline_.first, {reinterpret_cast<char*>(&pid), sizeof pid})
+                .attached;
+        const sys::Process reaper(pid, std::move(pidfd));
+        // A process in uninterruptible sleep could hold the namespace for ever.
+        constexpr int patience_ms = 5000;
+        if (reaper && reaper.signal(SIGKILL) && reaper.await_exit(patience_ms)) reaper.reap();
+    });
+}
+
+}  // namespace stockade::jail
