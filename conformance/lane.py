@@ -111,7 +111,7 @@ def sessions(arguments: list[str]) -> str:
 
 def main() -> int:
     options = parse_arguments()
-    if os.geteuid() != 0 and not images.location("guest").is_dir():
+    if os.geteuid() != 0 and not images.is_built("guest"):
         sys.exit("building the guest's image needs root")
     if options.shell or options.pytest or options.short:
         command = options.shell or sessions(SHORT if options.short

@@ -1,6 +1,6 @@
 #!/bin/bash
 # From conda-forge, what Debian 12 lacks: Kubernetes in OUT_DIR/kubernetes, Podman 5 in
-# OUT_DIR/podman5. conda writes its prefix into the files; the programs that we run do not use it.
+# OUT_DIR/podman5.
 set -euo pipefail
 create() {
   micromamba create --quiet --yes --override-channels --channel conda-forge --prefix "$@"

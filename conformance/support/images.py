@@ -21,18 +21,24 @@ def location(name: str) -> Path:
     return cache_dir() / f"{name}-{hashlib.sha256(recipe).hexdigest()[:12]}"
 
 
-def build(name: str) -> Path:
-    """The folder of that image, built first if need be. That takes root and apt's network."""
+def is_built(name: str) -> bool:
     folder = location(name)
-    if folder.is_dir():
+    return folder.is_dir() and not folder.with_suffix(".unfinished").exists()
+
+
+def build(name: str) -> Path:
+    """The folder of that image, built first if need be. That takes root and the network."""
+    folder = location(name)
+    if is_built(name):
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
     with open(folder.parent / f"{name}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not folder.is_dir():
+        if not is_built(name):
             print(f"building the {name} image in {folder}", file=sys.stderr, flush=True)
-            partial = folder.with_suffix(".partial")
-            shutil.rmtree(partial, ignore_errors=True)
-            subprocess.run([SCRIPTS / f"{name}.sh", partial], check=True, stdout=sys.stderr)
-            partial.rename(folder)
+            # It is built in place, since conda writes its prefix into the files.
+            folder.with_suffix(".unfinished").touch()
+            shutil.rmtree(folder, ignore_errors=True)
+            subprocess.run([SCRIPTS / f"{name}.sh", folder], check=True, stdout=sys.stderr)
+            folder.with_suffix(".unfinished").unlink()
     return folder
