@@ -1,4 +1,5 @@
 add_subdirectory(sys)
+add_subdirectory(cgroup)
 add_subdirectory(seccomp)
 add_subdirectory(policy)
 add_subdirectory(landlock)

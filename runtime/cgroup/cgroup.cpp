@@ -1,0 +1,188 @@
+// Making a container's cgroups, entering them and setting their limits.
+#include "runtime/cgroup/cgroup.hpp"
+
+#include <algorithm>
+
+#include "runtime/cgroup/devices.hpp"
+#include "runtime/cgroup/files.hpp"
+#include "runtime/cgroup/freezer.hpp"
+#include "runtime/cgroup/host.hpp"
+#include "runtime/cgroup/limits.hpp"
+#include "runtime/cgroup/resctrl.hpp"
+#include "runtime/cgroup/systemd.hpp"
+#include "runtime/cgroup/tree.hpp"
+#include "runtime/sys/error.hpp"
+#include "runtime/sys/file.hpp"
+#include "runtime/sys/path.hpp"
+#include "runtime/sys/text.hpp"
+#include "runtime/sys/undo.hpp"
+
+namespace stockade::cgroup {
+namespace {
+
+// The runtime's first child shares the cgroup with init until it has forked it.
+constexpr std::int64_t processes_during_setup = 2;
+
+// Sharing a cgroup would let one container pause, limit and kill the other.
+void require_vacant(const Directory& directory) {
+    if (!processes_in(directory).empty()) {
+        throw Error("linux.cgroupsPath: the cgroup '{}' is not empty", directory.path);
+    }
+    if (freezer::is_available(directory) && freezer::is_frozen(directory)) {
+        throw Error("linux.cgroupsPath: the cgroup '{}' is frozen", directory.path);
+    }
+}
+
+void apply_stage(const Location& location, const Resources& resources, bool early) {
+    std::vector<Setting> settings = settings_for(resources, location);
+    std::erase_if(settings, [&](const Setting& each) { return each.is_early() != early; });
+    apply_settings(location, settings);
+}
+
+// The directories that values of the form "PATH" and "CONTROLLER[,CONTROLLER]:PATH" choose.
+std::vector<Directory> choose_subgroups(const Location& location,
+                                        const std::vector<std::string>& choices) {
+    std::vector<Directory> chosen = location.directories;
+    for (const std::string& choice : choices) {
+        if (chosen.empty()) throw Error("--cgroup: the container has no cgroup");
+        const size_t colon = choice.find(':');
+        const std::string path = choice.substr(colon + 1);
+        if (std::ranges::count(text::split(path, '/'), "..") != 0) {
+            throw Error("--cgroup: '{}' is not below the container's cgroup", path);
+        }
+        const auto descend = [&](size_t index) {
+            chosen[index].path = sys::clean_path(location.directories[index].file(path));
+            if (!sys::status_at(FdRef::cwd(), chosen[index].path)) {
+                throw Error("--cgroup: the container has no sub-cgroup '{}'", path);
+            }
+        };
+        if (colon == std::string::npos) {
+            if (choices.size() > 1) throw Error("--cgroup: '{}' lacks its CONTROLLER:", choice);
+            for (size_t index = 0; index < chosen.size(); ++index) descend(index);
+            continue;
+        }
+        if (location.on_v2_host()) throw Error("--cgroup: cgroup v2 takes a path alone");
+        for (const auto controller : text::split(std::string_view(choice).substr(0, colon), ',')) {
+            const Directory* directory = location.find(controller);
+            if (directory == nullptr) throw Error("--cgroup: unknown controller '{}'", controller);
+            descend(directory - location.directories.data());
+        }
+    }
+    return chosen;
+}
+
+// A v2 cgroup that passes controllers on, as systemd in a container makes it, admits no process.
+void follow_init(Directory& v2, pid_t init) {
+    if (text::trim(try_read(v2.file("cgroup.subtree_control")).value_or("")).empty()) return;
+    const std::string membership =
+        sys::read_file(FdRef::cwd(), fmt::format("/proc/{}/cgroup", init));
+    std::string path = sys::clean_path(standard_mount + unified_path(membership));
+    if (sys::is_within(path, v2.path)) v2.path = std::move(path);
+}
+
+}  // namespace
+
+void Entry::join() const {
+    for (const auto& [path, file] : task_files_) {
+        sys::check(::write(file.get(), "0", 1), "join the cgroup '{}'", path);
+    }
+}
+
+void Cgroup::make_directories(const Request& request) const {
+    if (location_.directories.empty()) return;
+    for (const Directory& directory : location_.directories) {
+        if (!make_cgroup(directory) && location_.unit.empty()) require_vacant(directory);
+    }
+    set_mark(location_.directories[0], location_.token);
+    // Engines read statistics from the controllers that have no limit, too.
+    if (location_.on_v2_host() && location_.unit.empty()) {
+        enable_controllers(location_.directories[0]);
+    }
+    apply_stage(location_, request.resources, true);
+}
+
+void Cgroup::create(const Request& request) {
+    if (location_.resctrl) resctrl::create(*location_.resctrl, *request.intel_rdt);
+    if (location_.unit.empty()) return make_directories(request);
+    // systemd makes a scope only around a process.
+    for (const Directory& directory : location_.directories) require_vacant(directory);
+    needs_adoption_ = true;
+}
+
+void Cgroup::adopt(const Request& request, pid_t pid) {
+    Request initial = request;
+    auto& limit = initial.resources.pids_limit;
+    if (limit >= 0) limit = std::max(*limit, processes_during_setup);
+    systemd::start_scope(location_, initial, pid);
+    make_directories(request);
+    // On v1, systemd leaves out the hierarchies that it has no use for.
+    if (location_.on_v2_host()) return;
+    for (const Directory& directory : location_.directories) {
+        sys::write_control(FdRef::cwd(), directory.file("cgroup.procs"), std::to_string(pid));
+    }
+}
+
+Entry Cgroup::entry(const std::vector<std::string>& subgroups, pid_t init) {
+    if (needs_adoption_) return {};
+    std::vector<Directory> targets = choose_subgroups(location_, subgroups);
+    if (location_.on_v2_host()) {
+        if (init != 0 && subgroups.empty()) follow_init(targets[0], init);
+        // A login session lies outside the tree that the user's systemd was given.
+        if (location_.user_bus && !may_move_to(find_hierarchies().at(0), targets[0].path)) {
+            needs_adoption_ = true;
+            attach_below_ = targets[0].path.substr(location_.directories[0].path.size());
+            return {};
+        }
+    }
+    Entry entry;
+    for (const Directory& target : targets) {
+        if (target.is_v2()) {
+            entry.unified_ = sys::open_at(FdRef::cwd(), target.path, O_PATH | O_DIRECTORY);
+        } else {
+            entry.task_files_.emplace_back(
+                target.path, sys::open_at(FdRef::cwd(), target.file("tasks"), O_WRONLY));
+        }
+    }
+    return entry;
+}
+
+void Cgroup::attach(pid_t pid) const {
+    systemd::attach(location_, attach_below_, pid);
+}
+
+void Cgroup::add_init(pid_t pid) const {
+    if (location_.resctrl) resctrl::add(*location_.resctrl, pid);
+}
+
+void Cgroup::finish(const Request& request) const {
+    const auto& limit = request.resources.pids_limit;
+    if (!location_.unit.empty() && limit >= 0 && limit < processes_during_setup) {
+        systemd::update_scope(location_, {.pids_limit = limit});
+    }
+    apply_stage(location_, request.resources, false);
+    if (can_restrict_devices(location_)) {
+        restrict_devices(*location_.find("devices"), device_policy(request.resources.devices));
+    }
+    if (request.owner && location_.on_v2_host()) delegate(location_.directories[0], *request.owner);
+}
+
+void Cgroup::update(Resources resources) const {
+    for (const std::string& note : obsolete_limits(resources, location_.on_v2_host())) {
+        log::warn("{}", note);
+    }
+    complete_update(location_, resources);
+    const std::vector<Setting> settings = settings_for(resources, location_);
+    require_controllers(location_, settings);
+
+    const std::vector<Setting> before = present_values(location_, settings);
+    Undo half_done([&] { apply_settings(location_, before); });
+    // The kernel judges first, since systemd accepts values that it then fails to write.
+    apply_settings(location_, settings);
+    if (!location_.unit.empty()) {
+        systemd::update_scope(location_, resources);
+        apply_settings(location_, settings);  // systemd has written its own, which are rounded.
+    }
+    half_done.commit();
+}
+
+}  // namespace stockade::cgroup

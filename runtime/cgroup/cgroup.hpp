@@ -1,0 +1,79 @@
+// A container's cgroups through their life, on v1, hybrid and v2 hosts and with every driver.
+// The order at create is: locate, save the location, create, entry or adopt, add_init, finish.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "runtime/cgroup/location.hpp"
+#include "runtime/sys/fd.hpp"
+
+namespace stockade::cgroup {
+
+// The way into the cgroups, opened before the fork since the child loses sight of the host.
+class Entry {
+public:
+    // For CLONE_INTO_CGROUP; may be empty.
+    FdRef clone_into() const { return unified_; }
+    // Moves the caller, which must have one thread, into the v1 cgroups. That skips the wait
+    // for a grace period which moving another process costs.
+    void join() const;
+
+private:
+    friend class Cgroup;
+    Fd unified_;
+    std::vector<std::pair<std::string, Fd>> task_files_;
+};
+
+class Cgroup {
+public:
+    explicit Cgroup(Location location) : location_(std::move(location)) {}
+
+    const Location& location() const { return location_; }
+
+    // Makes the directories, with the limits that must precede the first process.
+    void create(const Request& request);
+    // `subgroups` are the values of exec's --cgroup. Where the container has handed its
+    // controllers on to sub-cgroups, the way leads to that of `init`.
+    Entry entry(const std::vector<std::string>& subgroups = {}, pid_t init = 0);
+
+    // After create() or entry(): whether only systemd can move the child, which must wait for
+    // adopt() if it is the container's first process and for attach() otherwise.
+    bool needs_adoption() const { return needs_adoption_; }
+    void adopt(const Request& request, pid_t pid);
+    void attach(pid_t pid) const;
+
+    // Puts a process in the resctrl group, if there is one.
+    void add_init(pid_t pid) const;
+    // The remaining limits, the device rules and the ownership.
+    void finish(const Request& request) const;
+    // Changes what `resources` sets, except devices. A failure puts the old values back.
+    void update(Resources resources) const;
+
+    void freeze() const;
+    void thaw() const;
+    bool frozen() const;
+
+    // Sorted, with those of sub-cgroups.
+    std::vector<pid_t> pids() const;
+    // A frozen container stays so, unless the signal is SIGKILL.
+    void signal_all(int signal) const;
+    std::uint64_t oom_kills() const;
+
+    // Kills what is left and removes all that create() made, however far that got.
+    void destroy() const;
+
+private:
+    void make_directories(const Request& request) const;
+    const Directory& freezer() const;
+
+    Location location_;
+    bool needs_adoption_ = false;
+    std::string attach_below_;  // The sub-cgroup that attach() leads to.
+};
+
+inline std::unique_ptr<Cgroup> open(const Location& location) {
+    return std::make_unique<Cgroup>(location);
+}
+
+}  // namespace stockade::cgroup

@@ -1,0 +1,318 @@
+// stockade-systemd: the runtime's calls to systemd. It is a program of its own because
+// libsystemd cannot be linked statically. Its arguments are private to the runtime:
+//
+//   system|user cgroup                        prints the manager's cgroup
+//   system|user start|set UNIT PROPERTY...    each is NAME SIGNATURE WORD..., see variant.hpp
+//   system|user attach UNIT SUBGROUP PID
+//   system|user stop UNIT
+#include <systemd/sd-bus.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <memory>
+#include <span>
+
+#include "runtime/cgroup/variant.hpp"
+#include "runtime/sys/clock.hpp"
+#include "runtime/sys/error.hpp"
+#include "runtime/sys/file.hpp"
+#include "runtime/sys/text.hpp"
+
+namespace stockade::cgroup::systemd {
+namespace {
+
+constexpr const char* service = "org.freedesktop.systemd1";
+constexpr const char* object = "/org/freedesktop/systemd1";
+constexpr const char* interface = "org.freedesktop.systemd1.Manager";
+constexpr int patience_ms = 30'000;
+
+using Bus = std::unique_ptr<sd_bus, decltype(&sd_bus_close_unref)>;
+using Message = std::unique_ptr<sd_bus_message, decltype(&sd_bus_message_unref)>;
+
+// sd-bus returns a negated errno.
+int check(int result, std::string_view action) {
+    if (result < 0) throw SysError(-result, "{}", action);
+    return result;
+}
+
+// An error that systemd or the bus sent.
+class Refusal : public Error {
+public:
+    explicit Refusal(const sd_bus_error& error)
+        : Error("{}", error.message != nullptr ? error.message : error.name), name_(error.name) {}
+
+    bool is(std::string_view kind) const { return name_ == fmt::format("{}.{}", service, kind); }
+
+private:
+    std::string name_;
+};
+
+class Words {
+public:
+    explicit Words(std::span<char*> words) : rest_(words) {}
+
+    bool empty() const { return rest_.empty(); }
+    const char* take() {
+        if (empty()) throw Error("too few arguments; this program is for stockade to run");
+        const char* word = rest_.front();
+        rest_ = rest_.subspan(1);
+        return word;
+    }
+    template <class Integer>
+    Integer take_integer() {
+        const char* word = take();
+        const auto number = text::to_integer<Integer>(word);
+        if (!number) throw Error("'{}' is not a number of its type", word);
+        return *number;
+    }
+
+private:
+    std::span<char*> rest_;
+};
+
+int append_basic(sd_bus_message* message, char type, Words& words) {
+    const auto append = [&](auto value) {
+        return sd_bus_message_append_basic(message, type, &value);
+    };
+    switch (type) {
+        case 's':
+            return sd_bus_message_append_basic(message, type, words.take());
+        case 'b':
+            return append(int{std::string_view(words.take()) == "true"});
+        case 'd':
+            return append(std::strtod(words.take(), nullptr));
+        case 'y':
+            return append(words.take_integer<std::uint8_t>());
+        case 'n':
+            return append(words.take_integer<std::int16_t>());
+        case 'q':
+            return append(words.take_integer<std::uint16_t>());
+        case 'i':
+            return append(words.take_integer<std::int32_t>());
+        case 'u':
+            return append(words.take_integer<std::uint32_t>());
+        case 'x':
+            return append(words.take_integer<std::int64_t>());
+        case 't':
+            return append(words.take_integer<std::uint64_t>());
+        default:
+            return -EINVAL;
+    }
+}
+
+template <class Body>
+void append_container(sd_bus_message* message, char kind, std::string_view contents,
+                      const Body& body) {
+    check(sd_bus_message_open_container(message, kind, std::string(contents).c_str()),
+          "encode a property");
+    body();
+    check(sd_bus_message_close_container(message), "encode a property");
+}
+
+// Appends a value for each type in `signature`.
+void append_values(sd_bus_message* message, std::string_view signature, Words& words) {
+    while (!signature.empty()) {
+        const std::string_view type = signature.substr(0, first_type_length(signature));
+        signature.remove_prefix(type.size());
+        if (type.starts_with('a')) {
+            append_container(message, SD_BUS_TYPE_ARRAY, type.substr(1), [&] {
+                for (auto left = words.take_integer<size_t>(); left > 0; --left) {
+                    append_values(message, type.substr(1), words);
+                }
+            });
+        } else if (type.starts_with('(')) {
+            const std::string_view members = type.substr(1, type.size() - 2);
+            append_container(message, SD_BUS_TYPE_STRUCT, members,
+                             [&] { append_values(message, members, words); });
+        } else {
+            check(append_basic(message, type[0], words), "encode a property");
+        }
+    }
+}
+
+void append_properties(sd_bus_message* message, Words words) {
+    append_container(message, SD_BUS_TYPE_ARRAY, "(sv)", [&] {
+        while (!words.empty()) {
+            append_container(message, SD_BUS_TYPE_STRUCT, "sv", [&] {
+                append_values(message, "s", words);
+                const char* signature = words.take();
+                append_container(message, SD_BUS_TYPE_VARIANT, signature,
+                                 [&] { append_values(message, signature, words); });
+            });
+        }
+    });
+}
+
+Bus connect(bool user) {
+    sd_bus* bus = nullptr;
+    const int result = user ? sd_bus_open_user(&bus) : sd_bus_open_system(&bus);
+    if (result >= 0) return {bus, sd_bus_close_unref};
+    if (user) {
+        throw SysError(-result,
+                       "connect to the user's bus (is there a login session, with "
+                       "XDG_RUNTIME_DIR and dbus-user-session?)");
+    }
+    // A host need not run a bus: root can reach systemd directly.
+    check(sd_bus_new(&bus), "connect to the system bus");
+    Bus direct(bus, sd_bus_close_unref);
+    if (sd_bus_set_address(bus, "unix:path=/run/systemd/private") < 0 || sd_bus_start(bus) < 0) {
+        throw SysError(-result, "connect to the system bus");
+    }
+    return direct;
+}
+
+class Manager {
+public:
+    explicit Manager(bool user) : bus_(connect(user)) {}
+
+    std::string cgroup() {
+        const Message request = method("Get", "org.freedesktop.DBus.Properties");
+        append(request, "ss", interface, "ControlGroup");
+        const Message reply = call(request);
+        const char* path = nullptr;
+        check(sd_bus_message_read(reply.get(), "v", "s", &path), "read the manager's cgroup");
+        return path;
+    }
+
+    void start(const char* unit, const Words& properties) {
+        const auto attempt = [&] {
+            const Message request = method("StartTransientUnit");
+            append(request, "ss", unit, "replace");
+            append_properties(request.get(), properties);
+            append(request, "a(sa(sv))", 0);
+            return run_job(request);
+        };
+        std::string result;
+        try {
+            result = attempt();
+        } catch (const Refusal& refusal) {
+            if (!refusal.is("UnitExists")) throw;
+            forget_failure(unit);
+            result = attempt();
+        }
+        if (result == "done") return;
+        forget_failure(unit);
+        throw Error("starting {} ended as '{}'", unit, result);
+    }
+
+    void set(const char* unit, const Words& properties) {
+        const Message request = method("SetUnitProperties");
+        append(request, "sb", unit, /*runtime=*/1);
+        append_properties(request.get(), properties);
+        call(request);
+    }
+
+    void attach(const char* unit, const char* subgroup, std::uint32_t pid) {
+        const Message request = method("AttachProcessesToUnit");
+        append(request, "ssau", unit, subgroup, 1, pid);
+        call(request);
+    }
+
+    void stop(const char* unit) {
+        const Message request = method("StopUnit");
+        append(request, "ss", unit, "replace");
+        try {
+            run_job(request);
+        } catch (const Refusal& refusal) {
+            if (!refusal.is("NoSuchUnit")) throw;
+        }
+        forget_failure(unit);
+    }
+
+private:
+    Message method(const char* name, const char* of = interface) {
+        sd_bus_message* message = nullptr;
+        check(sd_bus_message_new_method_call(bus_.get(), &message, service, object, of, name),
+              name);
+        return {message, sd_bus_message_unref};
+    }
+
+    template <class... Values>
+    static void append(const Message& message, const char* signature, Values... values) {
+        check(sd_bus_message_append(message.get(), signature, values...), "encode a request");
+    }
+
+    Message call(const Message& request) {
+        sd_bus_error error{};
+        const std::unique_ptr<sd_bus_error, decltype(&sd_bus_error_free)> owner(&error,
+                                                                                sd_bus_error_free);
+        sd_bus_message* reply = nullptr;
+        if (sd_bus_call(bus_.get(), request.get(), patience_ms * 1000ULL, &error, &reply) < 0) {
+            throw Refusal(error);
+        }
+        return {reply, sd_bus_message_unref};
+    }
+
+    // A failed unit keeps its name until it is reset.
+    void forget_failure(const char* unit) {
+        const Message request = method("ResetFailedUnit");
+        append(request, "s", unit);
+        try {
+            call(request);
+        } catch (const Refusal& refusal) {
+            if (!refusal.is("NoSuchUnit")) throw;
+        }
+    }
+
+    static int on_job_removed(sd_bus_message* signal, void* context, sd_bus_error*) {
+        auto& self = *static_cast<Manager*>(context);
+        const char* job = nullptr;
+        const char* result = nullptr;
+        if (sd_bus_message_read(signal, "uoss", nullptr, &job, nullptr, &result) > 0 &&
+            self.job_ == job) {
+            self.result_ = result;
+        }
+        return 0;
+    }
+
+    // Sends a request that queues a job, and returns how the job ended.
+    std::string run_job(const Message& request) {
+        const char* sender = sd_bus_is_bus_client(bus_.get()) > 0 ? service : nullptr;
+        check(sd_bus_match_signal_async(bus_.get(), nullptr, sender, object, interface,
+                                        "JobRemoved", on_job_removed, nullptr, this),
+              "watch for the end of a job");
+        const Message reply = call(request);
+        const char* job = nullptr;
+        check(sd_bus_message_read(reply.get(), "o", &job), "read the name of a job");
+        job_ = job;
+        const std::int64_t deadline = sys::monotonic_ms() + patience_ms;
+        while (result_.empty()) {
+            const std::int64_t left = deadline - sys::monotonic_ms();
+            if (left <= 0) throw Error("a job did not end within {} s", patience_ms / 1000);
+            if (check(sd_bus_process(bus_.get(), nullptr), "wait for a job") > 0) continue;
+            check(sd_bus_wait(bus_.get(), left * 1000), "wait for a job");
+        }
+        return std::exchange(result_, {});
+    }
+
+    Bus bus_;
+    std::string job_;
+    std::string result_;
+};
+
+void run(Words words) {
+    const bool user = std::string_view(words.take()) == "user";
+    const std::string_view verb = words.take();
+    if (verb == "cgroup") return sys::print(Manager(user).cgroup());
+    const char* unit = words.take();
+    if (verb == "start") return Manager(user).start(unit, words);
+    if (verb == "set") return Manager(user).set(unit, words);
+    if (verb == "stop") return Manager(user).stop(unit);
+    if (verb != "attach") throw Error("unknown request '{}'", verb);
+    const char* subgroup = words.take();
+    Manager(user).attach(unit, subgroup, words.take_integer<std::uint32_t>());
+}
+
+}  // namespace
+}  // namespace stockade::cgroup::systemd
+
+int main(int argc, char** argv) {
+    namespace systemd = stockade::cgroup::systemd;
+    try {
+        systemd::run(systemd::Words(std::span(argv, argc).subspan(argc > 0 ? 1 : 0)));
+        return 0;
+    } catch (const std::exception& error) {
+        std::fprintf(stderr, "%s\n", error.what());
+        return 1;
+    }
+}

@@ -1,0 +1,39 @@
+// Which devices a container may use. One policy feeds v1's lists, v2's filter and systemd.
+#pragma once
+
+#include "runtime/cgroup/location.hpp"
+
+namespace stockade::cgroup {
+
+struct DeviceSet {
+    static constexpr std::int64_t any = -1;
+    // The values of BPF_DEVCG_ACC_*.
+    enum Access : unsigned { mknod = 1, read = 2, write = 4, all = 7 };
+
+    char type = 'c';
+    std::int64_t major = any;
+    std::int64_t minor = any;
+    unsigned access = all;
+
+    bool operator==(const DeviceSet&) const = default;
+    std::string access_letters() const;
+    // As v1 writes it: "c 1:* rw".
+    std::string text() const;
+};
+
+struct DevicePolicy {
+    bool allow_by_default = false;
+    std::vector<DeviceSet> exceptions;
+
+    bool allows_all() const { return allow_by_default && exceptions.empty(); }
+};
+
+// The result of denying everything, applying `rules` in order, and allowing the standard devices.
+// Throws for a rule that carves a part out of an earlier one, which v1 would ignore in silence.
+DevicePolicy device_policy(const std::vector<DeviceRule>& rules);
+
+// The kernel lets only the machine's root do it.
+bool can_restrict_devices(const Location& location);
+void restrict_devices(const Directory& directory, const DevicePolicy& policy);
+
+}  // namespace stockade::cgroup

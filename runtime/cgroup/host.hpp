@@ -1,0 +1,35 @@
+// The cgroup hierarchies of this host, and the caller's place and rights in them.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace stockade::cgroup {
+
+inline constexpr const char* standard_mount = "/sys/fs/cgroup";
+
+struct Hierarchy {
+    std::string name;  // As in Directory.
+    std::string mount_point;
+    std::string own_path;  // The caller's cgroup, as procfs names it.
+};
+
+// Reads the mount table, which is slow on a busy host, only if one is not in its usual place.
+std::vector<Hierarchy> find_hierarchies();
+
+// The directory of the caller's cgroup, or the mount point if that is out of sight.
+std::string own_directory(const Hierarchy& hierarchy);
+
+// The v2 cgroup that the text of a /proc/PID/cgroup names.
+std::string unified_path(std::string_view membership);
+
+// Whether we may make the directory, or use it if it exists.
+bool may_create(std::string path);
+// Whether we may move a child of ours to that directory of a v2 hierarchy.
+bool may_move_to(const Hierarchy& hierarchy, const std::string& path);
+
+// Where resctrl is mounted. Throws if it is not.
+std::string find_resctrl();
+
+}  // namespace stockade::cgroup

@@ -1,0 +1,158 @@
+#include "runtime/cgroup/systemd.hpp"
+
+#include <algorithm>
+#include <cctype>
+
+#include "runtime/cgroup/tree.hpp"
+#include "runtime/cgroup/unit_properties.hpp"
+#include "runtime/sys/error.hpp"
+#include "runtime/sys/file.hpp"
+#include "runtime/sys/process.hpp"
+#include "runtime/sys/self.hpp"
+#include "runtime/sys/text.hpp"
+
+namespace stockade::cgroup::systemd {
+namespace {
+
+bool is_unit_character(char c) {
+    return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '-' || c == '_' || c == '.';
+}
+
+std::string escape_for_unit(std::string_view name) {
+    std::string escaped;
+    for (const char c : name) {
+        escaped += is_unit_character(c) ? std::string(1, c)
+                                        : fmt::format("\\x{:02x}", static_cast<unsigned char>(c));
+    }
+    return escaped;
+}
+
+// systemd puts "_" before a name that could be mistaken for a control file.
+std::string directory_name(const std::string& unit) {
+    constexpr std::string_view controllers[] = {"cpu",   "cpuacct", "cpuset",  "io",
+                                                "blkio", "memory",  "devices", "pids"};
+    const std::string stem = unit.substr(0, unit.rfind('.'));
+    const bool clashes = unit.starts_with('_') || unit.starts_with('.') ||
+                         unit.starts_with("cgroup.") || std::ranges::count(controllers, stem) != 0;
+    return clashes ? "/_" + unit : "/" + unit;
+}
+
+// "a-b.slice" lies in "a.slice".
+std::string slice_path(const std::string& slice) {
+    constexpr std::string_view suffix = ".slice";
+    if (slice == "-.slice") return {};
+    const auto invalid = [&] { return Error("linux.cgroupsPath: '{}' is not a slice", slice); };
+    const auto is_valid = [](char c) { return is_unit_character(c) || c == '\\'; };
+    if (!slice.ends_with(suffix) || !std::ranges::all_of(slice, is_valid)) throw invalid();
+    std::string path;
+    std::string name;
+    const std::string stem = slice.substr(0, slice.size() - suffix.size());
+    for (const std::string_view part : text::split(stem, '-')) {
+        if (part.empty()) throw invalid();
+        name += part;
+        path += directory_name(name + std::string(suffix));
+        name += '-';
+    }
+    return path;
+}
+
+// Root of a user namespace is either a user under rootless Podman or the root of a system
+// container. Only the first has a session.
+bool wants_user_bus(const Request& request) {
+    return request.rootless && (::geteuid() != 0 || !sys::environment("XDG_RUNTIME_DIR").empty() ||
+                                !sys::environment("DBUS_SESSION_BUS_ADDRESS").empty());
+}
+
+std::string call(const Location& location, const std::vector<std::string>& request,
+                 const std::vector<Property>& properties = {}) {
+    std::vector<std::string> args{"stockade-systemd", location.user_bus ? "user" : "system"};
+    args.insert(args.end(), request.begin(), request.end());
+    for (const Property& property : properties) {
+        args.push_back(property.name);
+        args.push_back(property.value.signature);
+        args.insert(args.end(), property.value.words.begin(), property.value.words.end());
+    }
+    const sys::Outcome outcome = sys::run_program(sys::companion_path(args[0]), args);
+    std::string output(text::trim(outcome.output));
+    if (outcome.wait_status == 0) return output;
+    throw Error("systemd: {}", output.empty() ? sys::describe_exit(outcome.wait_status) : output);
+}
+
+}  // namespace
+
+ScopeName scope_name(const std::string& cgroups_path, const std::string& id, bool user_bus) {
+    const std::string path = cgroups_path.empty() ? ":stockade:" + id : cgroups_path;
+    const auto parts = text::split(path, ':');
+    if (parts.size() != 3 || parts[2].empty()) {
+        throw Error("linux.cgroupsPath: systemd takes the form SLICE:PREFIX:NAME, not '{}'", path);
+    }
+    ScopeName name{.slice = std::string(parts[0])};
+    if (name.slice.empty()) name.slice = user_bus ? "user.slice" : "system.slice";
+    name.unit = fmt::format("{}-{}.scope", escape_for_unit(parts[1]), escape_for_unit(parts[2]));
+    name.path = slice_path(name.slice) + directory_name(name.unit);
+    return name;
+}
+
+std::string place_scope(const Request& request, bool v2, Location& location) {
+    location.user_bus = wants_user_bus(request);
+    const ScopeName name = scope_name(request.path, request.id, location.user_bus);
+    location.unit = name.unit;
+    annotated_properties(request.annotations);  // Throws before anything is made.
+    if (!sys::status_at(FdRef::cwd(), "/run/systemd/system")) {
+        throw Error("the systemd cgroup driver was chosen, but systemd does not run this host");
+    }
+    if (!location.user_bus) return name.path;
+    if (!v2) throw Error("without root, the systemd cgroup driver needs a cgroup v2 host");
+    return call(location, {"cgroup"}) + name.path;
+}
+
+void start_scope(const Location& location, const Request& request, pid_t pid) {
+    const bool v2 = location.on_v2_host();
+    std::vector<Property> properties{
+        {"Description", {"s", {"Stockade container " + request.id}}},
+        {"Slice", {"s", {scope_name(request.path, request.id, location.user_bus).slice}}},
+        {"PIDs", {"au", {"1", std::to_string(pid)}}},
+        {"Delegate", {"b", {"true"}}},
+        {"DefaultDependencies", {"b", {"false"}}},
+        // A scope that failed, as by running out of memory, would otherwise keep its name.
+        {"CollectMode", {"s", {"inactive-or-failed"}}}};
+    for (const char* name : {"Memory", "CPU", "Tasks", v2 ? "IO" : "BlockIO"}) {
+        properties.push_back({fmt::format("{}Accounting", name), {"b", {"true"}}});
+    }
+    const auto append = [&](const std::vector<Property>& more) {
+        properties.insert(properties.end(), more.begin(), more.end());
+    };
+    append(annotated_properties(request.annotations));
+    append(limit_properties(request.resources, v2));
+    // On v2 systemd leaves our filter alone. On v1 it rewrites the list at each reload.
+    if (!v2) append(device_properties(request.resources.devices));
+    call(location, {"start", location.unit}, properties);
+
+    const Directory* managed = location.find("systemd");
+    if (managed != nullptr && !std::ranges::binary_search(processes_in(*managed), pid)) {
+        throw Error("systemd: {} did not appear at '{}'", location.unit, managed->path);
+    }
+}
+
+void update_scope(const Location& location, const Resources& resources) {
+    const std::vector<Property> properties = limit_properties(resources, location.on_v2_host());
+    if (!properties.empty()) call(location, {"set", location.unit}, properties);
+}
+
+void attach(const Location& location, const std::string& subgroup, pid_t pid) {
+    call(location, {"attach", location.unit, subgroup, std::to_string(pid)});
+}
+
+void stop_scope(const Location& location) {
+    call(location, {"stop", location.unit});
+}
+
+void stop_if_empty(const Location& location) {
+    const Directory* managed = location.find("systemd");
+    if (managed != nullptr && sys::status_at(FdRef::cwd(), managed->path) &&
+        processes_in(*managed).empty()) {
+        stop_scope(location);
+    }
+}
+
+}  // namespace stockade::cgroup::systemd

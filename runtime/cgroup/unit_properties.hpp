@@ -1,0 +1,24 @@
+// Limits, device rules and annotations as properties of a systemd unit. All of it is pure.
+#pragma once
+
+#include "runtime/cgroup/resources.hpp"
+#include "runtime/cgroup/variant.hpp"
+
+namespace stockade::cgroup::systemd {
+
+struct Property {
+    std::string name;
+    Variant value;
+};
+
+// For those limits that systemd has a property for.
+std::vector<Property> limit_properties(const Resources& resources, bool v2);
+
+// Never allows more than the rules do, and less where systemd cannot express them.
+std::vector<Property> device_properties(const std::vector<DeviceRule>& rules);
+
+// From the annotations org.systemd.property.NAME.
+std::vector<Property> annotated_properties(
+    const std::vector<std::pair<std::string, std::string>>& annotations);
+
+}  // namespace stockade::cgroup::systemd

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace stockade::sys {
+
+struct MountInfo {
+    std::string mount_point;
+    std::string type;
+    std::string super_options;
+};
+
+// Reads the format of /proc/PID/mountinfo. Throws at a line that is not in it.
+std::vector<MountInfo> parse_mount_table(std::string_view lines);
+
+// The caller's mounts. It takes milliseconds on a host with many containers.
+std::vector<MountInfo> read_mount_table();
+
+}  // namespace stockade::sys
