@@ -65,6 +65,7 @@ stockade_import(nl_route netlink/route/link.h nl-route-3 nl-route-3)
 find_path(fmt_INCLUDE_DIR fmt/core.h REQUIRED)
 
 add_subdirectory(runtime)
+add_subdirectory(hooks)
 add_subdirectory(bundle)
 add_subdirectory(oci)
 add_subdirectory(contrib/packaging)

@@ -2,7 +2,15 @@
 
 namespace stockade::cli {
 
-// Each is defined in the file of its name under commands/.
+// They are defined under commands/.
+extern const Command create_command;
+extern const Command start_command;
+extern const Command run_command;
+extern const Command exec_command;
+extern const Command state_command;
+extern const Command list_command;
+extern const Command kill_command;
+extern const Command delete_command;
 extern const Command spec_command;
 extern const Command validate_command;
 extern const Command features_command;
@@ -10,10 +18,9 @@ extern const Command setup_command;
 
 std::span<const Command* const> all_commands() {
     static constexpr const Command* commands[] = {
-        &spec_command,
-        &validate_command,
-        &features_command,
-        &setup_command,
+        &create_command, &start_command,    &run_command,      &exec_command,
+        &state_command,  &list_command,     &kill_command,     &delete_command,
+        &spec_command,   &validate_command, &features_command, &setup_command,
     };
     return commands;
 }

@@ -18,19 +18,28 @@ Fd open_passwd(FdRef root) {
     }
 }
 
+constexpr size_t name_field = 0;
+constexpr size_t uid_field = 2;
+constexpr size_t home_field = 5;
+
+std::optional<std::string> find_field(std::string_view passwd, uid_t uid, size_t field) {
+    for (const std::string_view line : text::words(passwd, "\n")) {
+        const auto fields = text::split(text::trim(line), ':');
+        if (fields.size() <= home_field || fields[name_field].starts_with('#')) continue;
+        if (text::to_integer<uid_t>(fields[uid_field]) == uid) return std::string(fields[field]);
+    }
+    return std::nullopt;
+}
+
 }  // namespace
 
 std::optional<std::string> find_home(std::string_view passwd, uid_t uid) {
-    constexpr size_t uid_field = 2;
-    constexpr size_t home_field = 5;
-    for (const std::string_view line : text::words(passwd, "\n")) {
-        const auto fields = text::split(text::trim(line), ':');
-        if (fields.size() <= home_field || fields[0].starts_with('#')) continue;
-        if (text::to_integer<uid_t>(fields[uid_field]) != uid) continue;
-        const std::string_view home = fields[home_field];
-        return std::string(home.empty() || home.find('\0') != std::string_view::npos ? "/" : home);
-    }
-    return std::nullopt;
+    const auto home = find_field(passwd, uid, home_field);
+    return home && (home->empty() || home->find('\0') != std::string::npos) ? "/" : home;
+}
+
+std::optional<std::string> find_user_name(std::string_view passwd, uid_t uid) {
+    return find_field(passwd, uid, name_field);
 }
 
 // Reads in pieces, since the memory counts against the container's limit.

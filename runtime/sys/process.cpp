@@ -61,6 +61,10 @@ int arrange_descriptors(const Command& command, FdRef report) {
     try {
         if (command.dies_with_us) check(::prctl(PR_SET_PDEATHSIG, SIGKILL), "follow the parent");
         if (command.new_session) check(::setsid(), "start a session");
+        if (!command.directory.empty() && ::chdir(command.directory.c_str()) < 0 &&
+            errno != ENOENT) {
+            throw SysError(errno, "enter '{}'", command.directory);
+        }
         reset_signals();
         report = FdRef(arrange_descriptors(command, report));
         const auto env = command.env ? text::c_strings(*command.env) : std::vector<char*>();

@@ -62,6 +62,7 @@ struct Command {
     std::vector<FdRef> descriptors;
     bool new_session = false;
     bool dies_with_us = true;
+    std::string directory;  // Where it starts, if that exists; otherwise where we are.
 };
 // Starts a program with default signal handling. Throws if it cannot be executed.
 Process spawn(const Command& command);

@@ -1,0 +1,1 @@
+stockade_module(hooks FOLDERS . USES stockade_sys)

@@ -1,0 +1,111 @@
+#include "hooks/run.hpp"
+
+#include <poll.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "runtime/sys/clock.hpp"
+#include "runtime/sys/error.hpp"
+#include "runtime/sys/file.hpp"
+#include "runtime/sys/process.hpp"
+#include "runtime/sys/text.hpp"
+#include "runtime/sys/undo.hpp"
+
+namespace stockade::hooks {
+namespace {
+
+// The end of what a hook prints, however much that is.
+class Tail {
+public:
+    explicit Tail(Fd pipe) : pipe_(std::move(pipe)) {}
+
+    FdRef pipe() const { return pipe_; }
+    std::string_view text() const { return text::trim(text_); }
+
+    void read_some() {
+        constexpr size_t kept = 1024;
+        char chunk[4096];
+        const ssize_t count = sys::retry([&] { return ::read(pipe_.get(), chunk, sizeof chunk); });
+        if (count <= 0) return pipe_.reset();
+        text_.append(chunk, count);
+        if (text_.size() > kept) text_.erase(0, text_.size() - kept);
+    }
+
+    // Not to the end of the pipe: a daemon that the hook started may hold it, or flood it.
+    void drain() {
+        constexpr int pipe_pages = 16;
+        for (int i = 0; i < pipe_pages && pipe_ && sys::await_readable(pipe_, 0); ++i) read_some();
+    }
+
+private:
+    Fd pipe_;
+    std::string text_;
+};
+
+void await_end(const Hook& hook, const sys::Process& process, FdRef container, Tail& output) {
+    const std::int64_t deadline = sys::monotonic_ms() + hook.timeout_seconds.value_or(0) * 1000L;
+    for (;;) {
+        int wait_ms = -1;
+        if (hook.timeout_seconds) {
+            const std::int64_t left = deadline - sys::monotonic_ms();
+            if (left <= 0) throw Error("did not finish within {} s", *hook.timeout_seconds);
+            wait_ms = static_cast<int>(std::min<std::int64_t>(left, INT32_MAX));
+        }
+        pollfd watched[] = {{process.pidfd().get(), POLLIN, 0},
+                            {container.get(), POLLIN, 0},
+                            {output.pipe().get(), POLLIN, 0}};
+        sys::check(sys::retry([&] { return ::poll(watched, std::size(watched), wait_ms); }),
+                   "poll");
+        if (watched[0].revents != 0) return output.drain();
+        if (watched[1].revents != 0) throw Error("the container was killed meanwhile");
+        if (watched[2].revents != 0) output.read_some();
+    }
+}
+
+void execute(const Hook& hook, const Occasion& occasion) {
+    // A file, so that a hook need not read a large state for us to get on.
+    const Fd input = sys::make_memory_file("state", occasion.state);
+    sys::Pipe pipe = sys::make_pipe();
+    const sys::Process process =
+        sys::spawn({.path = hook.path,
+                    .args = hook.args.empty() ? std::vector{hook.path} : hook.args,
+                    .env = hook.env ? hook.env : occasion.default_env,
+                    .descriptors = {input, pipe.writer, pipe.writer},
+                    .new_session = true,
+                    .directory = occasion.directory});
+    pipe.writer.reset();
+    Undo abort([&] {
+        // Its children too. The group's number is safe to use until the hook is reaped.
+        ::kill(-process.pid(), SIGKILL);
+        process.reap();
+    });
+    Tail output(std::move(pipe.reader));
+    await_end(hook, process, occasion.container, output);
+    abort.commit();
+    if (const int status = process.reap(); status != 0) {
+        throw Error("ended with {}{}{}", sys::describe_exit(status),
+                    output.text().empty() ? "" : ": ", output.text());
+    }
+}
+
+void run_one(std::span<const Hook> hooks, size_t index, const Occasion& occasion) {
+    const Hook& hook = hooks[index];
+    const std::string name = fmt::format("hooks.{}[{}] ({})", occasion.stage, index, hook.path);
+    log::debug("running {}", name);
+    in_context(name, [&] { execute(hook, occasion); });
+}
+
+}  // namespace
+
+void run(std::span<const Hook> hooks, const Occasion& occasion) {
+    for (size_t index = 0; index < hooks.size(); ++index) run_one(hooks, index, occasion);
+}
+
+void run_regardless(std::span<const Hook> hooks, const Occasion& occasion) {
+    for (size_t index = 0; index < hooks.size(); ++index) {
+        log::attempt([&] { run_one(hooks, index, occasion); });
+    }
+}
+
+}  // namespace stockade::hooks

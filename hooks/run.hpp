@@ -1,0 +1,26 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "hooks/hook.hpp"
+#include "runtime/sys/fd.hpp"
+
+namespace stockade::hooks {
+
+struct Occasion {
+    std::string_view stage;  // As config.json names it.
+    std::string state;       // For each hook's standard input.
+    std::string directory;   // Where the hooks start; empty: where we are.
+    std::optional<std::vector<std::string>> default_env;  // Absent: ours.
+    FdRef container;  // A pidfd. When that process ends, so does the waiting.
+};
+
+// Runs the hooks in order. The first that fails throws "hooks.STAGE[N] (PATH): CAUSE".
+void run(std::span<const Hook> hooks, const Occasion& occasion);
+
+// Runs them all; a failure is only a warning.
+void run_regardless(std::span<const Hook> hooks, const Occasion& occasion);
+
+}  // namespace stockade::hooks

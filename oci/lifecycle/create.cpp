@@ -1,0 +1,131 @@
+#include "oci/lifecycle/create.hpp"
+
+#include "oci/lifecycle/delete.hpp"
+#include "oci/lifecycle/occasion.hpp"
+#include "oci/lifecycle/service_manager.hpp"
+#include "runtime/sys/file.hpp"
+#include "runtime/sys/undo.hpp"
+
+namespace stockade::oci {
+namespace {
+
+// Ties a container's cgroup, state and hooks into the set-up of its jail.
+class InitSupervision final : public jail::Supervision {
+public:
+    InitSupervision(const Prepared& prepared, Container& container)
+        : prepared_(prepared),
+          hooks_(prepared.spec.hooks),
+          container_(container),
+          entry_(container.cgroup().entry()) {
+        cgroup = entry_.clone_into();
+        holds_setup = container.cgroup().needs_adoption();
+        holds_mounts = !hooks_.prestart.empty() || !hooks_.create_runtime.empty() ||
+                       !hooks_.create_container.empty();
+    }
+
+    void on_setup_started(const sys::Process& setup) override {
+        container_.cgroup().adopt(prepared_.cgroup, setup.pid());
+    }
+
+    void on_forked(const sys::Process& init) override {
+        container_.record().init = sys::identify(init.pid());
+        container_.save();
+        container_.cgroup().add_init(init.pid());
+    }
+
+    // Any earlier, the device rules could refuse the mounts. Hooks may add rules of their own.
+    void on_mounted(const sys::Process& init) override {
+        container_.cgroup().finish(prepared_.cgroup);
+        run_outside("prestart", hooks_.prestart, init);
+        run_outside("createRuntime", hooks_.create_runtime, init);
+    }
+
+    void on_listener(const sys::Process& init, std::string_view, FdRef listener) override {
+        send_to_agent(prepared_.spec, container_, Status::creating, init.pid(), listener);
+    }
+
+    std::string explain_death() override {
+        return container_.cgroup().oom_kills() > 0 ? "it was OOM-killed (memory limit too low?)"
+                                                   : "";
+    }
+
+    void join_cgroups() const override { entry_.join(); }
+
+    void before_entering_root() const override {
+        run_inside("createContainer", hooks_.create_container, Status::creating, std::nullopt);
+    }
+
+    void before_launch() const override {
+        if (hooks_.start_container.empty() || !prepared_.plan.program) return;
+        run_inside("startContainer", hooks_.start_container, Status::created,
+                   prepared_.plan.program->env);
+    }
+
+private:
+    void run_outside(std::string_view stage, const std::vector<hooks::Hook>& list,
+                     const sys::Process& init) const {
+        if (list.empty()) return;
+        hooks::Occasion occasion = occasion_for(container_, stage, Status::creating, init.pid());
+        occasion.container = init.pidfd();
+        hooks::run(list, occasion);
+    }
+
+    void run_inside(std::string_view stage, const std::vector<hooks::Hook>& list, Status status,
+                    std::optional<std::vector<std::string>> default_env) const {
+        if (list.empty()) return;
+        hooks::Occasion occasion = occasion_for(container_, stage, status, ::getpid());
+        occasion.directory.clear();
+        occasion.default_env = std::move(default_env);
+        hooks::run(list, occasion);
+    }
+
+    const Prepared& prepared_;
+    const bundle::Hooks& hooks_;
+    Container& container_;
+    cgroup::Entry entry_;
+};
+
+// Opened for reading and writing, a FIFO neither blocks nor ends while the process holds it.
+Fd make_fifo(const Folder& folder, const char* name) {
+    sys::check(::mkfifoat(folder.fd().get(), name, 0600), "make '{}'", name);
+    return sys::open_at(folder.fd(), name, O_RDWR);
+}
+
+void fill_folder(const Prepared& prepared, const Container& container) {
+    const Folder& folder = container.folder();
+    sys::create_file(folder.fd(), file::config, prepared.config_text);
+    if (!prepared.plan.root->mount_point.empty()) {
+        sys::make_directory(folder.fd(), file::mount_point, 0700);
+    }
+    prepare_notification(container);
+    container.save();
+}
+
+Fd start_init(const Prepared& prepared, const Handover& handover, Container& container) {
+    const jail::Barrier barrier{make_fifo(container.folder(), file::start_fifo),
+                                make_fifo(container.folder(), file::result_fifo)};
+    InitSupervision supervision(prepared, container);
+    supervision.barrier = &barrier;
+    supervision.foreground = !handover.detach;
+    jail::Spawned init(prepared.plan, supervision);
+    container.save_report(init.report());
+    return hand_over(handover, init, true);
+}
+
+}  // namespace
+
+Created create(const Settings& settings, const CreateRequest& request) {
+    const Prepared prepared = prepare(settings, request);
+    Container container(Folder::claim(settings.root, request.id), prepared.record);
+    Undo release_id([&] { container.folder().remove(); });
+    fill_folder(prepared, container);
+    release_id.commit();
+
+    Undo discard([&] { destroy(container); });
+    container.cgroup().create(prepared.cgroup);
+    Fd terminal = start_init(prepared, request.handover, container);
+    discard.commit();
+    return {std::move(container), std::move(terminal)};
+}
+
+}  // namespace stockade::oci

@@ -1,0 +1,111 @@
+#include "oci/lifecycle/prepare.hpp"
+
+#include <sched.h>
+
+#include "bundle/spec/decode.hpp"
+#include "bundle/validate/validate.hpp"
+#include "oci/lifecycle/service_manager.hpp"
+#include "runtime/sys/clock.hpp"
+#include "runtime/sys/file.hpp"
+#include "runtime/sys/path.hpp"
+
+namespace stockade::oci {
+namespace {
+
+// Engines name the bundle as they know it, and expect that name back in the state.
+std::string absolute_bundle(const std::string& path) {
+    if (path.starts_with('/') && path.find("..") == std::string::npos) return sys::clean_path(path);
+    return in_context("--bundle", [&] { return sys::real_path(path); });
+}
+
+std::string read_config(const std::string& path, bool is_default) {
+    // A FIFO in the bundle must not hold us; one that the caller names is the caller's choice.
+    const Fd file =
+        sys::open_if_exists(FdRef::cwd(), path, O_RDONLY | (is_default ? O_NONBLOCK : 0));
+    if (!file) throw Error("{}: no such file; 'stockade spec' writes one to start from", path);
+    if (is_default && !S_ISREG(sys::status_of(file).st_mode)) {
+        throw Error("{}: not a regular file", path);
+    }
+    return sys::read_all(file, path);
+}
+
+cgroup::Driver driver_for(const Settings& settings) {
+    using enum Settings::CgroupManager;
+    if (settings.cgroup_manager == disabled) return cgroup::Driver::none;
+    return settings.cgroup_manager == systemd ? cgroup::Driver::systemd : cgroup::Driver::cgroupfs;
+}
+
+cgroup::Request cgroup_request(const Settings& settings, const std::string& id,
+                               const bundle::Spec& spec) {
+    return {.driver = driver_for(settings),
+            .id = id,
+            .path = spec.linux.cgroups_path,
+            .rootless = settings.rootless,
+            .resources = spec.linux.resources,
+            .intel_rdt = spec.linux.intel_rdt,
+            .annotations = spec.annotations,
+            .owner = bundle::cgroup_owner(spec)};
+}
+
+void require_directory(const std::string& source, const std::string& rootfs) {
+    in_context(source + ": root.path",
+               [&] { sys::open_at(FdRef::cwd(), rootfs, O_PATH | O_DIRECTORY); });
+}
+
+}  // namespace
+
+std::string filter_cache(const Settings& settings) {
+    return sys::join_path(settings.root, ".seccomp");
+}
+
+Prepared prepare(const Settings& settings, const CreateRequest& request) {
+    const std::string bundle_dir = absolute_bundle(request.bundle);
+    const std::string source =
+        request.config.starts_with('/')
+            ? request.config
+            : sys::join_path(bundle_dir, request.config.empty() ? file::config : request.config);
+    Prepared prepared{.config_text = read_config(source, request.config.empty())};
+    bundle::Spec& spec = prepared.spec = bundle::decode_spec(prepared.config_text, source);
+    bundle::require_valid(spec, source);
+
+    Handover handover = request.handover;
+    handover.preserved_descriptors += pass_on_activation(spec);
+    check_handover(handover, spec.process && spec.process->terminal);
+    const std::string folder = sys::join_path(settings.root, request.id);
+    const std::string notify_socket = offer_notification(spec, folder);
+
+    prepared.cgroup = cgroup_request(settings, request.id, spec);
+    cgroup::Location location = in_context(source, [&] { return cgroup::locate(prepared.cgroup); });
+    bundle::Options options{.id = request.id,
+                            .bundle_dir = bundle_dir,
+                            .source = source,
+                            .no_pivot = request.no_pivot,
+                            .no_new_keyring = request.no_new_keyring,
+                            .preserved_descriptors = handover.preserved_descriptors,
+                            .cache_dir = filter_cache(settings)};
+    for (auto& [name, path] : location.views()) options.cgroups.push_back({name, path});
+    prepared.plan = bundle::compile(spec, bundle::probe_host(spec), options);
+    for (const std::string& note : location.notes) prepared.plan.notes.push_back({"cgroups", note});
+
+    jail::Root& root = prepared.plan.root.value();
+    require_directory(source, root.path);
+    // These mounts are made in the host's namespace, so they go where delete will find them.
+    if (root.entry == jail::Root::Entry::chroot) {
+        root.mount_point = sys::join_path(folder, file::mount_point);
+    }
+    prepared.record = {
+        .id = request.id,
+        .bundle = bundle_dir,
+        .rootfs = root.path,
+        .created = sys::timestamp(sys::Precision::nanoseconds),
+        .annotations = spec.annotations,
+        .cgroup = std::move(location),
+        .has_process = spec.process.has_value(),
+        .has_later_hooks = !spec.hooks.poststart.empty() || !spec.hooks.poststop.empty(),
+        .has_own_pid_namespace = spec.linux.creates_namespace(CLONE_NEWPID),
+        .has_keyring = !request.no_new_keyring,
+        .notify_socket = notify_socket};
+    return prepared;
+}
+
+}  // namespace stockade::oci

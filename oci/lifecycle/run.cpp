@@ -1,0 +1,45 @@
+#include "oci/lifecycle/run.hpp"
+
+#include <sys/prctl.h>
+
+#include "oci/lifecycle/create.hpp"
+#include "oci/lifecycle/delete.hpp"
+#include "oci/lifecycle/service_manager.hpp"
+#include "oci/lifecycle/start.hpp"
+#include "runtime/jail/foreground.hpp"
+#include "runtime/sys/undo.hpp"
+
+namespace stockade::oci {
+
+int run(const Settings& settings, const RunRequest& request) {
+    const bool detach = request.create.handover.detach;
+    if (!detach && request.subreaper) {
+        sys::check(::prctl(PR_SET_CHILD_SUBREAPER, 1), "become a subreaper");
+    }
+    Created created = create(settings, request.create);
+    Container& container = created.container;
+    Undo discard([&] { destroy_if_present(container); });
+    ReadinessRelay readiness(container);
+    if (detach) {
+        start(container);
+        readiness.await(container);
+        discard.commit();
+        return 0;
+    }
+
+    int status = 0;
+    {
+        jail::Foreground foreground;
+        foreground.attach(std::move(created.terminal));
+        start(container);
+        log::release_warnings();
+        status = foreground.await(container.record().init.pid, readiness.socket(), [&] {
+            log::attempt([&] { readiness.relay(::getpid()); });
+            return readiness.socket();
+        });
+    }
+    if (request.keep) discard.commit();
+    return sys::exit_code(status);
+}
+
+}  // namespace stockade::oci

@@ -1,0 +1,63 @@
+#include "oci/lifecycle/start.hpp"
+
+#include <csignal>
+
+#include "bundle/spec/spec.hpp"
+#include "oci/lifecycle/delete.hpp"
+#include "oci/lifecycle/occasion.hpp"
+#include "runtime/sys/file.hpp"
+#include "runtime/sys/undo.hpp"
+
+namespace stockade::oci {
+namespace {
+
+void require_startable(const Container& container, const sys::Process& init) {
+    const Status status = container.status(init);
+    if (status == Status::stopped) throw Error("cannot start a container that has stopped");
+    if (status == Status::running) throw Error("cannot start an already running container");
+    if (status != Status::created) {
+        throw Error("cannot start a container in the {} state", name_of(status));
+    }
+    if (!container.record().has_process) {
+        throw Error("{}/config.json: process: is required to start a container",
+                    container.record().bundle);
+    }
+}
+
+// Returns why the launch failed, or nothing if it did not.
+std::string pass_barrier(const Folder& folder) {
+    // Neither open may block, since the process may have died.
+    const Fd result = sys::open_at(folder.fd(), file::result_fifo, O_RDONLY | O_NONBLOCK);
+    sys::check(::fcntl(result.get(), F_SETFL, 0), "wait for the container");
+    sys::write_all(sys::open_at(folder.fd(), file::start_fifo, O_RDWR), "1", file::start_fifo);
+    std::string failure = sys::read_all(result, file::result_fifo);
+    // The kernel may close the two FIFOs a moment apart, and the status must not lag.
+    sys::remove_file(folder.fd(), file::start_fifo);
+    return failure;
+}
+
+void run_poststart(Container& container) {
+    Undo abandon([&] { destroy_if_present(container); });
+    hooks::run(container.spec().hooks.poststart,
+               occasion_for(container, "poststart", Status::running, container.record().init.pid));
+    abandon.commit();
+}
+
+}  // namespace
+
+void start(Container& container) {
+    const sys::Process init = container.init();
+    require_startable(container, init);
+    if (const std::string failure = pass_barrier(container.folder()); !failure.empty()) {
+        init.signal(SIGKILL);
+        constexpr int patience_ms = 5000;
+        init.await_exit(patience_ms);
+        if (failure.starts_with("hooks.")) log::attempt([&] { destroy(container); });
+        throw Error("{}", failure);
+    }
+    // The hooks may call us.
+    container.folder().unlock();
+    if (container.record().has_later_hooks) run_poststart(container);
+}
+
+}  // namespace stockade::oci

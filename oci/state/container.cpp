@@ -1,0 +1,95 @@
+#include "oci/state/container.hpp"
+
+#include "bundle/spec/decode.hpp"
+#include "oci/version.hpp"
+#include "runtime/jail/report.hpp"
+#include "runtime/sys/file.hpp"
+#include "runtime/sys/json_writer.hpp"
+#include "runtime/sys/path.hpp"
+
+namespace stockade::oci {
+namespace {
+
+// Escapes can make the state several times the size of the config that it came from.
+constexpr size_t max_state_size = 4 * sys::max_file_size;
+
+// The init process holds the FIFO open until it executes the program.
+bool is_at_barrier(const Folder& folder) {
+    const Fd fifo(::openat(folder.fd().get(), file::start_fifo, O_WRONLY | O_NONBLOCK | O_CLOEXEC));
+    if (!fifo && errno != ENOENT && errno != ENXIO) throw SysError(errno, "open the start FIFO");
+    return static_cast<bool>(fifo);
+}
+
+}  // namespace
+
+std::string_view name_of(Status status) {
+    constexpr const char* names[] = {"creating", "created", "running", "paused", "stopped"};
+    return names[static_cast<size_t>(status)];
+}
+
+Container::Container(Folder folder, Record record)
+    : folder_(std::move(folder)), record_(std::move(record)) {}
+
+std::optional<Record> Container::read_record(const Folder& folder) {
+    const auto text = sys::read_file_if_exists(folder.fd(), file::state, max_state_size);
+    if (!text) return std::nullopt;
+    return decode_record(*text, sys::join_path(folder.path(), file::state));
+}
+
+Container Container::open(const std::string& root, const std::string& id, Access access) {
+    auto folder = Folder::find(root, id);
+    if (folder && access == Access::change) folder->lock();
+    auto record = folder ? read_record(*folder) : std::nullopt;
+    if (!record) throw Error("container does not exist: '{}'", id);
+    return {std::move(*folder), std::move(*record)};
+}
+
+void Container::save() const {
+    sys::replace_file(folder_.fd(), file::state, encode_record(record_));
+}
+
+cgroup::Cgroup& Container::cgroup() const {
+    if (!cgroup_) cgroup_ = cgroup::open(record_.cgroup);
+    return *cgroup_;
+}
+
+Status Container::status(const sys::Process& init) const {
+    if (record_.init.pid == 0) return folder_.is_busy() ? Status::creating : Status::stopped;
+    if (!init) return Status::stopped;
+    if (cgroup().frozen()) return Status::paused;
+    if (!is_at_barrier(folder_)) return Status::running;
+    return sys::status_at(folder_.fd(), file::report) ? Status::created : Status::creating;
+}
+
+bundle::Spec Container::spec() const {
+    return bundle::decode_spec(sys::read_file(folder_.fd(), file::config),
+                               sys::join_path(folder_.path(), file::config));
+}
+
+jail::Report Container::report() const {
+    const json::Document document(sys::read_file(folder_.fd(), file::report),
+                                  sys::join_path(folder_.path(), file::report),
+                                  json::Encoding::any_bytes);
+    return jail::Report::read(document.root());
+}
+
+void Container::save_report(const jail::Report& report) const {
+    json::Writer out;
+    out.object([&] {
+        out.field("version", state_format);
+        report.write(out);
+    });
+    sys::replace_file(folder_.fd(), file::report, out.line());
+}
+
+void Container::write_state(json::Writer& out, Status status, pid_t pid) const {
+    out.field("ociVersion", spec_version).field("id", record_.id);
+    out.field("pid", status == Status::stopped ? 0 : pid);
+    out.field("status", name_of(status)).field("bundle", record_.bundle);
+    if (record_.annotations.empty()) return;
+    out.key("annotations").object([&] {
+        for (const auto& [key, value] : record_.annotations) out.field(key, value);
+    });
+}
+
+}  // namespace stockade::oci

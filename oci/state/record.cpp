@@ -1,0 +1,54 @@
+#include "oci/state/record.hpp"
+
+#include "runtime/sys/json_reader.hpp"
+#include "runtime/sys/json_writer.hpp"
+
+namespace stockade::oci {
+
+std::string encode_record(const Record& record) {
+    json::Writer out;
+    out.object([&] {
+        out.field("version", state_format).field("id", record.id).field("bundle", record.bundle);
+        out.field("rootfs", record.rootfs).field("created", record.created);
+        out.key("annotations").object([&] {
+            for (const auto& [key, value] : record.annotations) out.field(key, value);
+        });
+        record.cgroup.write(out.key("cgroup"));
+        out.key("init").object([&] {
+            out.field("pid", record.init.pid).field("startTime", record.init.start_time);
+            out.field("bootId", record.init.boot_id);
+        });
+        out.field("hasProcess", record.has_process).field("hasLaterHooks", record.has_later_hooks);
+        out.field("hasOwnPidNamespace", record.has_own_pid_namespace);
+        out.field("hasKeyring", record.has_keyring).field("notifySocket", record.notify_socket);
+    });
+    return out.line();
+}
+
+Record decode_record(std::string_view text, const std::string& source) {
+    const json::Document document(text, source, json::Encoding::any_bytes);
+    const json::Node root = document.root();
+    if (const int version = root.required("version").integer<int>(1); version > state_format) {
+        throw NewerFormat("{}: version: format {} is from a later release; this one reads up to {}",
+                          source, version, state_format);
+    }
+    const json::Node init = root.required("init");
+    Record record{.id = root.required("id").string(),
+                  .bundle = root.required("bundle").string(),
+                  .rootfs = root["rootfs"].string(),
+                  .created = root["created"].string(),
+                  .cgroup = cgroup::Location::read(root.required("cgroup")),
+                  .init = {init["pid"].integer<pid_t>(0),
+                           init["startTime"].integer<std::uint64_t>(), init["bootId"].string()},
+                  .has_process = root["hasProcess"].boolean(),
+                  .has_later_hooks = root["hasLaterHooks"].boolean(),
+                  .has_own_pid_namespace = root["hasOwnPidNamespace"].boolean(),
+                  .has_keyring = root["hasKeyring"].boolean(),
+                  .notify_socket = root["notifySocket"].string()};
+    for (const json::Node& annotation : root["annotations"].members()) {
+        record.annotations.emplace_back(annotation.key(), annotation.raw_string());
+    }
+    return record;
+}
+
+}  // namespace stockade::oci

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "runtime/cgroup/cgroup.hpp"
+#include "runtime/sys/error.hpp"
+#include "runtime/sys/process.hpp"
+
+namespace stockade::oci {
+
+// The format of state.json, and of the files beside it.
+inline constexpr int state_format = 1;
+
+// A container's state.json. Each resource is recorded before it is made.
+struct Record {
+    std::string id;
+    std::string bundle;
+    std::string rootfs;
+    std::string created;
+    std::vector<std::pair<std::string, std::string>> annotations;
+    cgroup::Location cgroup;
+    sys::ProcessIdentity init;  // Its PID is 0 until it exists.
+
+    // What later commands would otherwise have to parse the config for.
+    bool has_process = false;
+    bool has_later_hooks = false;  // poststart or poststop
+    bool has_own_pid_namespace = false;
+    bool has_keyring = false;
+    std::string notify_socket;  // The caller's NOTIFY_SOCKET.
+};
+
+// A later release wrote the state. Unlike a damaged one, it is not ours to discard.
+class NewerFormat : public Error {
+public:
+    using Error::Error;
+};
+
+std::string encode_record(const Record& record);
+Record decode_record(std::string_view text, const std::string& source);
+
+}  // namespace stockade::oci
