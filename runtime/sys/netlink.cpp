@@ -10,34 +10,14 @@
 
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/netlink_request.hpp"
 
 // Messages are built with libnl's core alone. Its route library registers dozens of object
 // types before main, which every command would pay for.
 namespace stockade::sys {
 namespace {
 
-int expect_ok(int result, std::string_view operation) {
-    if (result < 0) throw Error("{}: {}", operation, ::nl_geterror(result));
-    return result;
-}
-
-class Request {
-public:
-    template <class Header>
-    Request(int type, int flags, Header header) : message_(::nlmsg_alloc_simple(type, flags)) {
-        if (!message_) throw std::bad_alloc();
-        expect_ok(::nlmsg_append(get(), &header, sizeof header, NLMSG_ALIGNTO), "build a request");
-    }
-
-    void add(int type, const void* data, size_t size) {
-        expect_ok(::nla_put(get(), type, static_cast<int>(size), data), "build a request");
-    }
-    void add(int type, const std::string& text) { add(type, text.c_str(), text.size() + 1); }
-    nl_msg* get() const { return message_.get(); }
-
-private:
-    std::unique_ptr<nl_msg, decltype([](nl_msg* message) { ::nlmsg_free(message); })> message_;
-};
+using Request = NetlinkRequest;
 
 // A routing socket, which stays with the network namespace that it was opened in.
 class Router {

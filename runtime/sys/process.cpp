@@ -59,6 +59,7 @@ int arrange_descriptors(const Command& command, FdRef report) {
 [[noreturn]] void become(const Command& command, FdRef report) {
     int failure = EINVAL;
     try {
+        if (command.prepare != nullptr) command.prepare(command.prepare_context);
         if (command.dies_with_us) check(::prctl(PR_SET_PDEATHSIG, SIGKILL), "follow the parent");
         if (command.new_session) check(::setsid(), "start a session");
         if (!command.directory.empty() && ::chdir(command.directory.c_str()) < 0 &&
@@ -146,7 +147,8 @@ Process fork_process(std::uint64_t clone_flags, FdRef cgroup) {
 Process spawn(const Command& command) {
     Pipe report = make_pipe();
     // libc's fork, since a library's caller may have threads that hold the allocator's locks.
-    const pid_t pid = check(::fork(), "fork for '{}'", command.path);
+    const pid_t pid = command.cgroup ? fork_process(0, command.cgroup).pid()
+                                     : check(::fork(), "fork for '{}'", command.path);
     if (pid == 0) become(command, report.writer);
     report.writer.reset();
     Process child = Process::open(pid);

@@ -63,6 +63,10 @@ struct Command {
     bool new_session = false;
     bool dies_with_us = true;
     std::string directory;  // Where it starts, if that exists; otherwise where we are.
+    FdRef cgroup;           // A v2 directory to start in. The caller must have no other thread.
+    // Called in the child before anything else, with `prepare_context`.
+    void (*prepare)(const void*) = nullptr;
+    const void* prepare_context = nullptr;
 };
 // Starts a program with default signal handling. Throws if it cannot be executed.
 Process spawn(const Command& command);
