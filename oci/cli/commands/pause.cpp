@@ -1,0 +1,36 @@
+#include "oci/cli/command.hpp"
+#include "oci/state/container.hpp"
+
+namespace stockade::cli {
+namespace {
+
+using oci::Container;
+using oci::Status;
+
+int pause(const oci::Settings& settings, const Arguments& arguments) {
+    const auto container =
+        Container::open(settings.root, arguments.operands()[0], oci::Access::change);
+    if (const Status status = container.status();
+        status != Status::running && status != Status::created) {
+        throw Error("container not running: {} is {}", container.id(), name_of(status));
+    }
+    container.cgroup().freeze();
+    return 0;
+}
+
+}  // namespace
+
+extern constexpr Command pause_command{
+    .name = "pause",
+    .summary = "Freeze every process of a container",
+    .operands = "ID",
+    .details =
+        "Returns once all have stopped. They keep their memory and get no signal.\n"
+        "'stockade resume' lets them go on. It takes a container that has a cgroup.",
+    .min_operands = 1,
+    .max_operands = 1,
+    .runc_log_format = true,
+    .run = pause,
+};
+
+}  // namespace stockade::cli
