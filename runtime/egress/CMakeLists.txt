@@ -1,0 +1,20 @@
+stockade_module(egress FOLDERS .
+  USES stockade_cgroup stockade_jail stockade_policy stockade_seccomp stockade_sys)
+
+# What parses the container's bytes stands alone, for the fuzzers.
+add_library(stockade_wire STATIC wire/dns_message.cpp wire/http_message.cpp)
+target_link_libraries(stockade_wire PUBLIC stockade_egress)
+
+# Not a module: these libraries are shared, and stay out of the static runtime.
+stockade_import(cares ares.h NONE cares)
+stockade_import(crypto openssl/crypto.h NONE crypto)
+stockade_import(ssl openssl/ssl.h NONE ssl)
+stockade_import(nftables nftables/libnftables.h NONE nftables)
+file(GLOB sources CONFIGURE_DEPENDS proxy/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+add_library(stockade_proxy STATIC ${sources})
+target_link_libraries(stockade_proxy
+  PUBLIC stockade_wire dep::cares dep::ssl dep::crypto dep::nftables)
+target_compile_definitions(stockade_proxy PRIVATE BOOST_ASIO_DISABLE_THREADS)
+add_executable(stockade-egress proxy/main.cpp)
+target_link_libraries(stockade-egress PRIVATE stockade_proxy)

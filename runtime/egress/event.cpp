@@ -1,0 +1,92 @@
+#include "runtime/egress/event.hpp"
+
+#include <algorithm>
+
+#include "runtime/sys/json_reader.hpp"
+#include "runtime/sys/json_writer.hpp"
+#include "runtime/sys/text.hpp"
+
+namespace stockade::egress {
+namespace {
+
+constexpr int log_version = 1;
+constexpr std::string_view verdict_names[] = {"allow", "audit", "deny"};
+
+Verdict read_verdict(json::Node node) {
+    const auto* found = std::ranges::find(verdict_names, node.view());
+    if (found == std::end(verdict_names)) node.reject("unknown verdict");
+    return static_cast<Verdict>(found - std::begin(verdict_names));
+}
+
+}  // namespace
+
+std::string_view name_of(Verdict verdict) {
+    return verdict_names[static_cast<size_t>(verdict)];
+}
+
+std::string Event::encode() const {
+    json::Writer out;
+    // The container chose some of this text, and may have made it long.
+    const auto put = [&](std::string_view key, std::string_view value) {
+        constexpr size_t longest = 512;
+        if (!value.empty()) out.field(key, text::printable(value.substr(0, longest)));
+    };
+    out.object([&] {
+        out.field("version", log_version).field("time", time).field("container", container);
+        put("kind", kind);
+        put("name", name);
+        if (address) out.field("address", address->text());
+        if (port != 0) out.field("port", port);
+        put("verdict", name_of(decision.verdict));
+        put("rule", decision.rule);
+        put("reason", decision.reason);
+        put("error", error);
+        if (!secrets.empty()) out.key("secrets").list(secrets);
+        if (open) out.field("open", true);
+        if (port != 0) {
+            out.field("sent", sent).field("received", received).field("durationMs", duration_ms);
+        }
+        if (skipped != 0) out.field("skipped", skipped);
+    });
+    return out.line();
+}
+
+Event Event::decode(std::string_view line, const std::string& source) {
+    const json::Document document(line, source);
+    const json::Node root = document.root();
+    if (root["version"].integer<int>() != log_version) {
+        root["version"].reject("written by a version of stockade that this one cannot read");
+    }
+    return {
+        .time = root["time"].string(),
+        .container = root["container"].string(),
+        .kind = root["kind"].string(),
+        .name = root["name"].string(),
+        .address = Address::parse(root["address"].view()),
+        .port = root["port"].integer<std::uint16_t>(),
+        .decision = {read_verdict(root["verdict"]), root["rule"].string(), root["reason"].string()},
+        .error = root["error"].string(),
+        .secrets = root["secrets"].strings(),
+        .open = root["open"].boolean(),
+        .sent = root["sent"].integer<std::uint64_t>(),
+        .received = root["received"].integer<std::uint64_t>(),
+        .duration_ms = root["durationMs"].integer<std::int64_t>(),
+        .skipped = root["skipped"].integer<std::uint64_t>()};
+}
+
+void add_suggestions(const Event& event, std::vector<std::string>& rules) {
+    if (!event.decision.passes() || !event.address || event.port == 0) return;
+    const auto add = [&](std::string rule) {
+        const auto place = std::ranges::lower_bound(rules, rule);
+        if (place == rules.end() || *place != rule) rules.insert(place, std::move(rule));
+    };
+    const auto name = canonical_name(event.name);
+    if (name) {
+        const Rule::Ports port{event.port, event.port};
+        add(Rule{.name = *name, .ports = port, .opaque = event.kind == "tcp"}.text());
+    }
+    if (!name || !event.address->is_public()) add(Endpoint{*event.address, event.port}.text());
+    for (const std::string& secret : event.secrets) add("secret=" + secret);
+}
+
+}  // namespace stockade::egress

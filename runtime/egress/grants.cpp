@@ -1,0 +1,149 @@
+#include "runtime/egress/grants.hpp"
+
+#include <algorithm>
+
+#include "runtime/sys/error.hpp"
+#include "runtime/sys/file.hpp"
+#include "runtime/sys/text.hpp"
+
+namespace stockade::egress {
+namespace {
+
+using policy::OperatorConfig;
+
+constexpr std::uint16_t dns_port = 53;
+
+std::string variable_for(const OperatorConfig::Secret& granted) {
+    if (!granted.env.empty()) return granted.env;
+    std::string name = text::upper(granted.name);
+    std::ranges::replace(name, '-', '_');
+    std::ranges::replace(name, '.', '_');
+    return name;
+}
+
+Secret grant(const OperatorConfig::Secret& granted) {
+    Secret secret{.name = granted.name,
+                  .file = granted.file,
+                  .header = granted.header,
+                  .variable = variable_for(granted),
+                  .placeholder = "stockade-placeholder-" + sys::random_hex(16)};
+    if (secret.variable.find('=') != std::string::npos) throw Error("env: holds '='");
+    const std::string header = text::lower(secret.header);
+    if (header.empty() || header == "host" || header == "content-length" ||
+        header.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_") != header.npos) {
+        throw Error("header: not the name of a header that can carry a secret");
+    }
+    for (const std::string& host : granted.hosts) {
+        secret.hosts.push_back(
+            in_context("hosts", [&] { return Rule::parse(host, Rule::Use::allow); }));
+        if (secret.hosts.back().range || secret.hosts.back().opaque) {
+            throw Error("hosts: '{}': a secret goes only to a host name, over TLS", host);
+        }
+    }
+    return secret;
+}
+
+Resolvers parse_resolv_conf(std::string_view content) {
+    constexpr size_t max_entries = 32;
+    Resolvers found;
+    for (const std::string_view line : text::split(content, '\n')) {
+        const auto words = text::words(line.substr(0, line.find_first_of("#;")));
+        if (words.size() < 2) continue;
+        if (words[0] == "nameserver" && found.servers.size() < max_entries) {
+            if (const auto address = Address::parse(words[1])) {
+                found.servers.push_back({*address, dns_port});
+            }
+        } else if (words[0] == "search" || words[0] == "domain") {
+            found.search.clear();
+            for (size_t i = 1; i < words.size() && i <= max_entries; ++i) {
+                if (auto domain = canonical_name(words[i])) found.search.push_back(*domain);
+            }
+        }
+    }
+    return found;
+}
+
+Resolvers read_resolv_conf(const char* path) {
+    return parse_resolv_conf(sys::read_file_if_exists(FdRef::cwd(), path).value_or(""));
+}
+
+}  // namespace
+
+Policies read_policies(const OperatorConfig& config,
+                       const std::optional<policy::Written>& annotation) {
+    Policies policies;
+    if (config.floor.egress) policies.floor = Policy::parse_floor(*config.floor.egress);
+    if (annotation) policies.own = Policy::parse(*annotation);
+    if (policies.dials_from_host() && !config.egress.host_upstream) {
+        annotation->reject("upstream=host",
+                           fmt::format("needs egress.hostUpstream in {}", config.path));
+    }
+    return policies;
+}
+
+std::vector<Secret> grant_secrets(const Policy& policy, const OperatorConfig& config,
+                                  std::string_view pod_namespace) {
+    std::vector<Secret> secrets;
+    for (const std::string& name : policy.secrets) {
+        const auto granted = std::ranges::find(config.secrets, name, &OperatorConfig::Secret::name);
+        // One message for both, so that a tenant cannot list the secrets of the others.
+        if (granted == config.secrets.end() ||
+            (!granted->namespaces.empty() &&
+             std::ranges::count(granted->namespaces, pod_namespace) == 0)) {
+            throw Error("'secret={}': {} grants no such secret{}", name, config.path,
+                        pod_namespace.empty()
+                            ? std::string()
+                            : fmt::format(" to the namespace '{}'", pod_namespace));
+        }
+        Secret secret = in_context(fmt::format("{}: secrets.{}", config.path, name),
+                                   [&] { return grant(*granted); });
+        if (std::ranges::count(secrets, secret.variable, &Secret::variable) > 0) {
+            throw Error("'secret={}': another secret has the variable {}", name, secret.variable);
+        }
+        secrets.push_back(std::move(secret));
+    }
+    return secrets;
+}
+
+Resolvers choose_resolvers(const OperatorConfig& config, std::string_view resolv_conf,
+                           bool dials_from_host) {
+    Resolvers chosen = parse_resolv_conf(resolv_conf);
+    if (!config.egress.resolvers.empty()) {
+        chosen.servers.clear();
+        for (const std::string& written : config.egress.resolvers) {
+            const auto server = Endpoint::parse(written, dns_port);
+            if (!server) {
+                throw Error("{}: egress.resolvers: '{}' is not an address", config.path, written);
+            }
+            chosen.servers.push_back(*server);
+        }
+        return chosen;
+    }
+    // From the host's side, only the host says who may be asked.
+    if (dials_from_host) {
+        chosen.servers = read_resolv_conf("/etc/resolv.conf").servers;
+        if (chosen.servers.empty()) chosen.servers = {{*Address::parse("127.0.0.1"), dns_port}};
+        return chosen;
+    }
+    // In the container's namespace, loopback is the container itself, or Docker's resolver, whose
+    // own queries would come back to us.
+    const auto without_loopback = [](std::vector<Endpoint> servers) {
+        std::erase_if(servers, [](const Endpoint& each) { return each.address.is_loopback(); });
+        return servers;
+    };
+    chosen.servers = without_loopback(chosen.servers);
+    for (const char* path : {"/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"}) {
+        if (chosen.servers.empty())
+            chosen.servers = without_loopback(read_resolv_conf(path).servers);
+    }
+    return chosen;
+}
+
+std::string find_trusted_certificates() {
+    for (const char* path : certificate_bundles) {
+        if (::access(path, R_OK) == 0) return path;
+    }
+    throw Error("a secret needs the host's certificate bundle, such as {}", certificate_bundles[0]);
+}
+
+}  // namespace stockade::egress

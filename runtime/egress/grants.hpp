@@ -1,0 +1,32 @@
+// What a policy asks of the operator's config.
+#pragma once
+
+#include "runtime/egress/launch.hpp"
+#include "runtime/policy/operator_config.hpp"
+
+namespace stockade::egress {
+
+// The floor and the container's own policy, with `upstream=host` checked against its grant.
+Policies read_policies(const policy::OperatorConfig& config,
+                       const std::optional<policy::Written>& annotation);
+
+// The secrets that `policy` names, each with a new placeholder. Throws for one not granted.
+std::vector<Secret> grant_secrets(const Policy& policy, const policy::OperatorConfig& config,
+                                  std::string_view pod_namespace);
+
+// Where the proxy resolves names. `resolv_conf` is the text that the container sees, if its engine
+// supplied it: an image's own could lead allowed names anywhere.
+Resolvers choose_resolvers(const policy::OperatorConfig& config, std::string_view resolv_conf,
+                           bool dials_from_host);
+
+// Where distributions keep their certificate bundle.
+inline constexpr const char* certificate_bundles[] = {
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+};
+// The host's. Throws if it has none.
+std::string find_trusted_certificates();
+
+}  // namespace stockade::egress

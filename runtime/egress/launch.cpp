@@ -1,0 +1,92 @@
+#include "runtime/egress/launch.hpp"
+
+#include "runtime/sys/error.hpp"
+#include "runtime/sys/json_reader.hpp"
+#include "runtime/sys/json_writer.hpp"
+
+namespace stockade::egress {
+namespace {
+
+constexpr int protocol_version = 1;
+
+template <class Values>
+void write_texts(json::Writer& out, std::string_view key, const Values& values) {
+    out.key(key).array([&] {
+        for (const auto& value : values) out.value(value.text());
+    });
+}
+
+void write_secret(json::Writer& out, const Secret& secret) {
+    out.object([&] {
+        out.field("name", secret.name).field("file", secret.file).field("header", secret.header);
+        out.field("placeholder", secret.placeholder);
+        write_texts(out, "hosts", secret.hosts);
+    });
+}
+
+Secret read_secret(json::Node node) {
+    return {.name = node["name"].string(),
+            .file = node["file"].string(),
+            .hosts = node["hosts"].list(
+                [](json::Node host) { return Rule::parse(host.view(), Rule::Use::allow); }),
+            .header = node["header"].string(),
+            .placeholder = node["placeholder"].string()};
+}
+
+std::optional<Policy> read_policy(json::Node node) {
+    return node ? std::optional(Policy::from_text(node.view())) : std::nullopt;
+}
+
+Endpoint read_server(json::Node node) {
+    const auto server = Endpoint::parse(node.view(), 0);
+    if (!server) node.reject("not an address and a port");
+    return *server;
+}
+
+}  // namespace
+
+std::string Launch::encode() const {
+    json::Writer out;
+    out.object([&] {
+        out.field("version", protocol_version).field("owner", owner);
+        if (policies.floor) out.field("floor", policies.floor->text());
+        if (policies.own) out.field("policy", policies.own->text());
+        out.field("trusted", policies.own_is_trusted);
+        write_texts(out, "resolvers", resolvers.servers);
+        out.key("search").list(resolvers.search);
+        out.key("secrets").array([&] {
+            for (const Secret& secret : secrets) write_secret(out, secret);
+        });
+        out.field("trustedCertificates", trusted_certificates);
+        out.field("logMaxBytes", log_max_bytes).field("endsWithUs", ends_with_us);
+    });
+    return out.text();
+}
+
+Launch Launch::decode(std::string_view text) {
+    const json::Document document(text, "the proxy's settings", json::Encoding::any_bytes);
+    const json::Node root = document.root();
+    if (root["version"].integer<int>() != protocol_version) {
+        throw Error("stockade and stockade-egress are of different versions");
+    }
+    return {.owner = root["owner"].string(),
+            .policies = {read_policy(root["floor"]), read_policy(root["policy"]),
+                         root["trusted"].boolean()},
+            .resolvers = {root["resolvers"].list(read_server), root["search"].strings()},
+            .secrets = root["secrets"].list(read_secret),
+            .trusted_certificates = root["trustedCertificates"].string(),
+            .log_max_bytes = root["logMaxBytes"].integer<std::uint64_t>(),
+            .ends_with_us = root["endsWithUs"].boolean()};
+}
+
+std::string LaunchResult::encode() const {
+    json::Writer out;
+    return out.object([&] { out.field("error", error).field("certificate", certificate); }).text();
+}
+
+LaunchResult LaunchResult::decode(std::string_view text) {
+    const json::Document document(text, "the proxy's answer", json::Encoding::any_bytes);
+    return {document.root()["error"].string(), document.root()["certificate"].string()};
+}
+
+}  // namespace stockade::egress

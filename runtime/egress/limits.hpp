@@ -1,0 +1,17 @@
+// The proxy's caps. docs/egress.md states them.
+#pragma once
+
+#include <cstddef>
+
+namespace stockade::egress::limits {
+
+inline constexpr size_t connections = 4096;
+inline constexpr size_t names = 65'536;
+inline constexpr size_t header_bytes = size_t{64} << 10;  // An HTTP header or a TLS hello.
+inline constexpr size_t pending_lookups = 256;
+inline constexpr int handshake_ms = 10'000;
+// How long a client may be silent where its first bytes decide nothing.
+inline constexpr int glance_ms = 1000;
+inline constexpr int denials_per_second = 100;
+
+}  // namespace stockade::egress::limits

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "runtime/sys/fd.hpp"
+
+namespace stockade::egress {
+
+// The firewall lets out only packets with this mark, which takes a capability to set. It has none
+// of the bits that kube-proxy, CNI's portmap, Calico and Cilium give a meaning to.
+inline constexpr std::uint32_t proxy_mark = 0x53;
+
+// The proxy's sockets on one loopback address, on ports that the kernel chose.
+struct Listeners {
+    Fd dns;  // UDP
+    Fd tcp;  // All TCP, DNS included.
+};
+
+struct Capture {
+    Listeners v4;
+    std::optional<Listeners> v6;  // Absent where IPv6 is turned off.
+};
+
+// A short-lived child that opens the listeners in a network namespace, and installs the rules that
+// lead everything to them. The proxy jails itself meanwhile, and never needs that privilege again.
+class Installer {
+public:
+    Installer(FdRef netns, bool dials_from_host);
+    // Waits until the rules are in force.
+    Capture finish();
+
+private:
+    Fd child_;
+};
+
+}  // namespace stockade::egress

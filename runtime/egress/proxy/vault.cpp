@@ -1,0 +1,90 @@
+#include "runtime/egress/proxy/vault.hpp"
+
+#include <algorithm>
+
+#include "runtime/sys/file.hpp"
+#include "runtime/sys/text.hpp"
+
+namespace stockade::egress {
+namespace {
+
+constexpr size_t max_secret_size = size_t{16} << 10;
+
+std::string read_value(const Secret& secret) {
+    const Fd file = sys::open_at(FdRef::cwd(), secret.file, O_RDONLY | O_NONBLOCK);
+    if (!S_ISREG(sys::status_of(file).st_mode)) throw Error("'{}' is not a file", secret.file);
+    std::string value(text::trim(sys::read_all(file, secret.file, max_secret_size)));
+    const auto is_control = [](unsigned char letter) { return letter < ' ' || letter == 0x7f; };
+    if (value.empty() || std::ranges::any_of(value, is_control)) {
+        throw Error("'{}' must hold one line of text", secret.file);
+    }
+    return value;
+}
+
+// The first only, so that a request cannot be made to grow without bound.
+bool replace(std::string& text, std::string_view placeholder, std::string_view value) {
+    const size_t start = text.find(placeholder);
+    if (start != std::string::npos) text.replace(start, placeholder.size(), value);
+    return start != std::string::npos;
+}
+
+// Runs one of OpenSSL's two base64 functions. Empty if the input is not base64.
+std::string recode(int (*convert)(unsigned char*, const unsigned char*, int),
+                   std::string_view input) {
+    std::string output(input.size() * 4 / 3 + 5, '\0');
+    const int size = convert(reinterpret_cast<unsigned char*>(output.data()),
+                             reinterpret_cast<const unsigned char*>(input.data()),
+                             static_cast<int>(input.size()));
+    output.resize(std::max(size, 0));
+    return output;
+}
+
+// git and `curl --user` send the placeholder inside base64.
+bool replace_in_basic(std::string& field, std::string_view placeholder, std::string_view value) {
+    constexpr std::string_view scheme = "basic ";
+    if (text::lower(field.substr(0, scheme.size())) != scheme) return false;
+    std::string login = recode(::EVP_DecodeBlock, std::string_view(field).substr(scheme.size()));
+    login.erase(login.find_last_not_of('\0') + 1);  // What the padding decodes to.
+    if (!replace(login, placeholder, value)) return false;
+    field = "Basic " + recode(::EVP_EncodeBlock, login);
+    return true;
+}
+
+}  // namespace
+
+Vault::Vault(const Launch& launch) {
+    std::vector<Rule> hosts;
+    for (const Secret& secret : launch.secrets) {
+        const std::string context = fmt::format("secret '{}'", secret.name);
+        entries_.push_back({secret, in_context(context, [&] { return read_value(secret); })});
+        hosts.insert(hosts.end(), secret.hosts.begin(), secret.hosts.end());
+    }
+    if (!entries_.empty()) {
+        authority_.emplace(hosts, sys::read_file(FdRef::cwd(), launch.trusted_certificates));
+    }
+}
+
+bool Vault::Entry::is_for(std::string_view host, std::uint16_t port) const {
+    return std::ranges::any_of(
+        hosts, [&](const Rule& rule) { return rule.covers_name(host) && rule.covers_port(port); });
+}
+
+bool Vault::has_secret_for(std::string_view name, std::uint16_t port) const {
+    return std::ranges::any_of(entries_, [&](const Entry& e) { return e.is_for(name, port); });
+}
+
+void Vault::insert(HttpHead& head, std::string_view name, std::uint16_t port,
+                   std::vector<std::string>& used) const {
+    // Its whole purpose is to send the request back.
+    if (text::upper(head.method) == "TRACE") return;
+    for (const Entry& entry : entries_) {
+        const auto field = std::ranges::find(head.fields, text::lower(entry.header),
+                                             [](const auto& f) { return text::lower(f.name); });
+        if (field == head.fields.end() || !entry.is_for(name, port)) continue;
+        const bool found = replace(field->value, entry.placeholder, entry.value) ||
+                           replace_in_basic(field->value, entry.placeholder, entry.value);
+        if (found && std::ranges::count(used, entry.name) == 0) used.push_back(entry.name);
+    }
+}
+
+}  // namespace stockade::egress
