@@ -6,6 +6,7 @@
 #include "oci/version.hpp"
 #include "runtime/seccomp/compile.hpp"
 #include "runtime/sys/json_writer.hpp"
+#include "runtime/sys/landlock.hpp"
 #include "runtime/sys/text.hpp"
 
 namespace stockade::oci {
@@ -63,6 +64,7 @@ std::string features_document() {
         out.key("annotations").object([&] {
             out.field("io.github.seccomp.libseccomp.version", seccomp::library_version());
             out.field("io.stockade.version", version()).field("io.stockade.commit", commit());
+            out.field("io.stockade.landlock.abi", std::to_string(sys::landlock::newest_abi));
         });
         out.key("potentiallyUnsafeConfigAnnotations").array([&] {
             out.value(bundle::annotation_prefix).value("org.systemd.property.");

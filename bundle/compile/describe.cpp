@@ -7,6 +7,7 @@
 #include "bundle/spec/mount_options.hpp"
 #include "bundle/spec/words.hpp"
 #include "runtime/jail/pipeline.hpp"
+#include "runtime/landlock/describe.hpp"
 #include "runtime/sys/text.hpp"
 
 namespace stockade::bundle {
@@ -122,6 +123,12 @@ Lines scheduling(const Plan& plan) {
     return lines;
 }
 
+Lines rulesets(const Plan& plan) {
+    return each(plan.landlock, [](const landlock::Ruleset& ruleset) {
+        return fmt::format("{}: {}", ruleset.origin, text::join(landlock::describe(ruleset), " "));
+    });
+}
+
 Lines groups(const Plan& plan) {
     const Lines ids = each(plan.user->groups, [](gid_t gid) { return std::to_string(gid); });
     return {ids.empty() ? "none" : text::join(ids, " ")};
@@ -183,6 +190,7 @@ constexpr Detail details[] = {
     {"scheduling", scheduling},
     {"apparmor", [](const Plan& plan) { return Lines{plan.apparmor_profile}; }},
     {"selinux", [](const Plan& plan) { return Lines{plan.selinux_label}; }},
+    {"landlock", rulesets},
     {"groups", groups},
     {"rlimits", rlimits},
     {"user",

@@ -1,8 +1,11 @@
 #include "oci/lifecycle/create.hpp"
 
 #include "oci/lifecycle/delete.hpp"
+#include "oci/lifecycle/landlock.hpp"
 #include "oci/lifecycle/occasion.hpp"
+#include "oci/lifecycle/policies.hpp"
 #include "oci/lifecycle/service_manager.hpp"
+#include "runtime/landlock/filters.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/undo.hpp"
 
@@ -19,6 +22,7 @@ public:
           entry_(container.cgroup().entry()) {
         cgroup = entry_.clone_into();
         holds_setup = container.cgroup().needs_adoption();
+        keeps_pins = true;
         holds_mounts = !hooks_.prestart.empty() || !hooks_.create_runtime.empty() ||
                        !hooks_.create_container.empty();
     }
@@ -40,7 +44,13 @@ public:
         run_outside("createRuntime", hooks_.create_runtime, init);
     }
 
-    void on_listener(const sys::Process& init, std::string_view, FdRef listener) override {
+    void on_pinned(FdRef record) override { save_rulesets(container_, record); }
+
+    void on_listener(const sys::Process& init, std::string_view filter, FdRef listener) override {
+        if (filter == landlock::learning_filter_name) {
+            begin_learning(container_, prepared_.policies.config);
+            return watch(container_, listener);
+        }
         send_to_agent(prepared_.spec, container_, Status::creating, init.pid(), listener);
     }
 
@@ -94,6 +104,7 @@ Fd make_fifo(const Folder& folder, const char* name) {
 void fill_folder(const Prepared& prepared, const Container& container) {
     const Folder& folder = container.folder();
     sys::create_file(folder.fd(), file::config, prepared.config_text);
+    save_operator_file(container, prepared.operator_file);
     if (!prepared.plan.root->mount_point.empty()) {
         sys::make_directory(folder.fd(), file::mount_point, 0700);
     }

@@ -1,8 +1,11 @@
 #include "oci/lifecycle/exec.hpp"
 
 #include "bundle/validate/validate.hpp"
+#include "oci/lifecycle/landlock.hpp"
+#include "oci/lifecycle/policies.hpp"
 #include "oci/lifecycle/prepare.hpp"
 #include "runtime/jail/foreground.hpp"
+#include "runtime/landlock/filters.hpp"
 #include "runtime/sys/log.hpp"
 
 namespace stockade::oci {
@@ -28,7 +31,8 @@ public:
         container_.cgroup().add_init(jailed.pid());
     }
 
-    void on_listener(const sys::Process& jailed, std::string_view, FdRef listener) override {
+    void on_listener(const sys::Process& jailed, std::string_view filter, FdRef listener) override {
+        if (filter == landlock::learning_filter_name) return watch(container_, listener);
         send_to_agent(spec_, container_, status_, jailed.pid(), listener);
     }
 
@@ -58,7 +62,7 @@ int exec(const Settings& settings, const Container& container, const bundle::Spe
     require_enterable(status, request.ignore_paused);
     bundle::require_valid(request.process, request.source);
     check_handover(request.handover, request.process.terminal);
-    const jail::Plan plan =
+    jail::Plan plan =
         bundle::compile_exec(spec, request.process, bundle::probe_host(spec, request.process),
                              {.id = container.id(),
                               .bundle_dir = container.record().bundle,
@@ -66,6 +70,8 @@ int exec(const Settings& settings, const Container& container, const bundle::Spe
                               .no_new_keyring = !container.record().has_keyring,
                               .preserved_descriptors = request.handover.preserved_descriptors,
                               .cache_dir = filter_cache(settings)});
+    const bundle::Policies policies = saved_policies(container);
+    reapply_policies(plan, container, policies);
 
     ExecSupervision supervision(container, spec, status, request.cgroups);
     supervision.running = &init;

@@ -2,8 +2,10 @@
 
 #include <sched.h>
 
+#include "bundle/annotations/apply.hpp"
 #include "bundle/spec/decode.hpp"
 #include "bundle/validate/validate.hpp"
+#include "oci/lifecycle/policies.hpp"
 #include "oci/lifecycle/service_manager.hpp"
 #include "runtime/sys/clock.hpp"
 #include "runtime/sys/file.hpp"
@@ -67,6 +69,9 @@ Prepared prepare(const Settings& settings, const CreateRequest& request) {
     Prepared prepared{.config_text = read_config(source, request.config.empty())};
     bundle::Spec& spec = prepared.spec = bundle::decode_spec(prepared.config_text, source);
     bundle::require_valid(spec, source);
+    prepared.operator_file = current_operator_file(settings);
+    prepared.policies = bundle::read_annotations(
+        spec.annotations, policy::decode_operator_config(prepared.operator_file));
 
     Handover handover = request.handover;
     handover.preserved_descriptors += pass_on_activation(spec);
@@ -85,6 +90,7 @@ Prepared prepare(const Settings& settings, const CreateRequest& request) {
                             .cache_dir = filter_cache(settings)};
     for (auto& [name, path] : location.views()) options.cgroups.push_back({name, path});
     prepared.plan = bundle::compile(spec, bundle::probe_host(spec), options);
+    bundle::apply_policies(prepared.plan, prepared.policies);
     for (const std::string& note : location.notes) prepared.plan.notes.push_back({"cgroups", note});
 
     jail::Root& root = prepared.plan.root.value();

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "bundle/annotations/annotations.hpp"
 #include "bundle/compile/compile.hpp"
 #include "oci/lifecycle/handover.hpp"
 #include "oci/settings.hpp"
@@ -21,6 +22,8 @@ struct CreateRequest {
 struct Prepared {
     std::string config_text;
     bundle::Spec spec;
+    policy::OperatorFile operator_file;
+    bundle::Policies policies;
     cgroup::Request cgroup;
     Record record;
     jail::Plan plan;

@@ -12,6 +12,9 @@ namespace stockade::oci {
 namespace file {
 inline constexpr const char* state = "state.json";
 inline constexpr const char* config = "config.json";  // A copy, which later commands use.
+inline constexpr const char* operator_config = "operator.json";  // Likewise, if there was one.
+inline constexpr const char* landlock = "landlock.json";
+inline constexpr const char* learning = "learning.json";
 inline constexpr const char* report = "report.json";  // Written last by create.
 inline constexpr const char* start_fifo = "start.fifo";
 inline constexpr const char* result_fifo = "result.fifo";

@@ -1,1 +1,1 @@
-stockade_module(jail FOLDERS . layers USES stockade_seccomp stockade_sys)
+stockade_module(jail FOLDERS . layers USES stockade_landlock stockade_seccomp stockade_sys)

@@ -26,6 +26,7 @@ struct Message {
         mounted,   // Waits too, if `value` is 1.
         terminal,  // The master is attached.
         status,    // My procfs status file is attached.
+        pinned,    // The record of my Landlock rules is attached.
         skipped,   // `text` is the layer's name, a newline and the reason.
         log,       // `value` is the level.
         failed,

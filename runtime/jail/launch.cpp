@@ -113,8 +113,10 @@ void Launch::execute(Context& context) {
     const int failure =
         sys::execute(path.c_str(), args_.data(), env_.data(), plan_.program->launch_cookie);
     constexpr int nested_scripts = 4;
-    const std::string why =
-        failure == ENOENT || failure == ENOEXEC ? explain(path, nested_scripts) : "";
+    std::string why = failure == ENOENT || failure == ENOEXEC ? explain(path, nested_scripts) : "";
+    if (failure == EACCES && !plan_.landlock.empty()) {
+        why = "the Landlock policy must give rx: to the program and to its interpreter";
+    }
     if (why.empty()) throw SysError(failure, "exec {}", path);
     throw Error("exec {}: {} ({})", path, describe_errno(failure), why);
 }

@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/landlock/ruleset.hpp"
 #include "runtime/seccomp/filter.hpp"
 #include "runtime/sys/capabilities.hpp"
 #include "runtime/sys/thread.hpp"
@@ -202,6 +203,7 @@ struct Plan {
     std::string apparmor_profile;
     std::string selinux_label;
     bool no_new_privs = false;
+    std::vector<landlock::Ruleset> landlock;
     std::optional<User> user;
     sys::CapabilitySets capabilities;
     // In the order of loading, so each must allow what the later ones need to be loaded.

@@ -175,6 +175,8 @@ void Spawned::handle(const Child& child, Message& message) {
         case Kind::status:
             status_file_ = std::move(message.attached);
             return;
+        case Kind::pinned:
+            return supervision_.on_pinned(message.attached);
         case Kind::skipped: {
             const size_t end = message.text.find('\n');
             return report_.record(message.text.substr(0, end), Report::Outcome::skipped,

@@ -32,12 +32,14 @@ public:
     bool holds_setup = false;   // Nothing happens until on_setup_started() has returned.
     bool holds_mounts = false;  // The root is not entered until on_mounted() has returned.
     bool foreground = false;    // The jailed process dies with the supervisor.
+    bool keeps_pins = false;    // on_pinned() is to be called.
     bool lenient = false;       // A failed verification is only reported.
 
     // In the supervisor, in this order.
     virtual void on_setup_started(const sys::Process& /*setup*/) {}
     virtual void on_forked(const sys::Process& /*jailed*/) {}
     virtual void on_mounted(const sys::Process& /*jailed*/) {}
+    virtual void on_pinned(FdRef /*landlock_record*/) {}
     virtual void on_listener(const sys::Process& /*jailed*/, std::string_view /*filter*/,
                              FdRef /*listener*/) {}
     // What may have killed a child that died without a word.

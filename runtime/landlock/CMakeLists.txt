@@ -1,1 +1,1 @@
-stockade_module(landlock FOLDERS . learn USES stockade_policy)
+stockade_module(landlock FOLDERS . learn USES stockade_policy stockade_seccomp)

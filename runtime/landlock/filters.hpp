@@ -1,12 +1,15 @@
-// The two seccomp filters that go with Landlock. They are a few dozen fixed instructions, which
-// libseccomp would spend a millisecond on, and it cannot filter socketcall(2) by argument.
+// The two seccomp filters that go with Landlock.
 #pragma once
 
 #include <span>
+#include <string_view>
 
 #include "runtime/seccomp/filter.hpp"
 
 namespace stockade::landlock {
+
+inline constexpr std::string_view port_guard_name = "landlock-ports";
+inline constexpr std::string_view learning_filter_name = "landlock-learn";
 
 // Refuses the ways to a TCP or UDP port that Landlock's port rules do not see.
 seccomp::Filter port_guard();

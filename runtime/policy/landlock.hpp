@@ -44,6 +44,15 @@ Landlock parse_landlock(const Written& written);
 Landlock parse_landlock_words(const Written& written);
 Landlock parse_landlock_json(const Written& written);
 
+struct LandlockWord {
+    std::string_view name;
+    sys::landlock::Access access;
+};
+inline constexpr LandlockWord port_words[] = {{"connect", sys::landlock::connect_tcp},
+                                              {"bind", sys::landlock::bind_tcp},
+                                              {"udp", sys::landlock::connect_send_udp},
+                                              {"udp-bind", sys::landlock::bind_udp}};
+
 // What "ro:", "rx:", "rw:", "rwx:", "list:" or "unix:" allows, given its name; else nothing.
 sys::landlock::Access access_of_word(std::string_view name);
 

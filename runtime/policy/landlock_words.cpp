@@ -17,19 +17,12 @@ constexpr ll::Access writing = ll::write_file | ll::truncate | ll::ioctl_dev | l
                                ll::remove_file | ll::make_dir | ll::make_reg | ll::make_sock |
                                ll::make_fifo | ll::make_sym | ll::refer;
 
-struct Word {
-    std::string_view name;
-    ll::Access access;
-};
+using Word = LandlockWord;
 constexpr Word path_words[] = {
     {"ro", reading},           {"rx", reading | ll::execute},
     {"rw", reading | writing}, {"rwx", reading | writing | ll::execute},
     {"list", ll::read_dir},    {"unix", ll::resolve_unix},
 };
-constexpr Word port_words[] = {{"connect", ll::connect_tcp},
-                               {"bind", ll::bind_tcp},
-                               {"udp", ll::connect_send_udp},
-                               {"udp-bind", ll::bind_udp}};
 constexpr std::string_view rule_names[] = {"ro",      "rx",   "rw",  "rwx",      "list", "unix",
                                            "connect", "bind", "udp", "udp-bind", "scope"};
 constexpr std::string_view setting_names[] = {"mode", "abi", "defaults", "profile"};

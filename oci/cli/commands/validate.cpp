@@ -1,10 +1,12 @@
 #include "bundle/validate/validate.hpp"
 
+#include "bundle/annotations/apply.hpp"
 #include "bundle/compile/compile.hpp"
 #include "bundle/compile/describe.hpp"
 #include "bundle/compile/needs.hpp"
 #include "bundle/spec/mount_options.hpp"
 #include "oci/cli/command.hpp"
+#include "oci/lifecycle/policies.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/log.hpp"
 #include "runtime/sys/path.hpp"
@@ -79,7 +81,8 @@ void check_mount_options(const bundle::Spec& spec, const bundle::Options& option
 }
 
 // Returns the plan, if the config is good enough to have one.
-std::optional<jail::Plan> examine(const bundle::Options& options, Findings& findings) {
+std::optional<jail::Plan> examine(const oci::Settings& settings, const bundle::Options& options,
+                                  Findings& findings) {
     // A FIFO in place of the config must not make us wait for a writer.
     const Fd file = sys::open_at(FdRef::cwd(), options.source, O_RDONLY | O_NONBLOCK);
     bundle::Review review =
@@ -93,6 +96,13 @@ std::optional<jail::Plan> examine(const bundle::Options& options, Findings& find
     }
     std::optional<jail::Plan> plan;
     if (findings.problems.empty()) findings.attempt([&] { plan = compile(spec, host, options); });
+    // Without a plan, the policies are still checked.
+    jail::Plan spare;
+    findings.attempt([&] {
+        const bundle::Policies policies = bundle::read_annotations(
+            spec.annotations, policy::decode_operator_config(oci::current_operator_file(settings)));
+        bundle::apply_policies(plan ? *plan : spare, policies);
+    });
     check_files(spec, options, findings);
     check_mount_options(spec, options, findings);
     if (!plan) return std::nullopt;
@@ -106,7 +116,7 @@ std::optional<jail::Plan> examine(const bundle::Options& options, Findings& find
     return plan;
 }
 
-int run(const oci::Settings& /*settings*/, const Arguments& arguments) {
+int run(const oci::Settings& settings, const Arguments& arguments) {
     const bool named = !arguments.operands().empty();
     std::string source = named ? arguments.operands()[0] : "config.json";
     if (named && absence(source, /*directory=*/true) == 0) {
@@ -117,10 +127,10 @@ int run(const oci::Settings& /*settings*/, const Arguments& arguments) {
         .id = "ID", .bundle_dir = sys::real_path(dir.empty() ? "." : dir), .source = source};
 
     Findings findings;
-    const std::optional<jail::Plan> plan = examine(options, findings);
+    const std::optional<jail::Plan> plan = examine(settings, options, findings);
     for (const std::string& line : findings.warnings) log::write(log::Level::warning, line);
     for (const std::string& line : findings.problems) log::write(log::Level::error, line);
-    if (plan && arguments.is_on("plan")) {
+    if (plan && findings.problems.empty() && arguments.is_on("plan")) {
         sys::print(bundle::describe_plan(*plan));
     } else if (findings.problems.empty()) {
         sys::print(text::printable(source) + " is valid\n");

@@ -27,6 +27,8 @@ extern const Layer oom_score, limit_ceilings, resource_limits, cpu_affinity, sch
 extern const Layer apparmor, selinux;
 // credentials.cpp
 extern const Layer no_new_privs, groups, user, capabilities;
+// landlock.cpp
+extern const Layer landlock_rules;
 // filters.cpp
 extern const Layer seccomp_filters;
 // program.cpp

@@ -1,0 +1,55 @@
+#include "oci/lifecycle/landlock.hpp"
+
+#include "runtime/landlock/learn/watcher.hpp"
+#include "runtime/landlock/record.hpp"
+#include "runtime/sys/error.hpp"
+#include "runtime/sys/file.hpp"
+#include "runtime/sys/json_reader.hpp"
+#include "runtime/sys/json_writer.hpp"
+#include "runtime/sys/path.hpp"
+
+namespace stockade::oci {
+namespace {
+
+constexpr int learning_version = 1;
+
+}  // namespace
+
+void save_rulesets(const Container& container, FdRef record) {
+    sys::create_file(container.folder().fd(), file::landlock,
+                     sys::read_all(record, "the Landlock rules"));
+}
+
+std::vector<landlock::Ruleset> saved_rulesets(const Container& container) {
+    const std::string path = sys::join_path(container.folder().path(), file::landlock);
+    const auto text = sys::read_file_if_exists(container.folder().fd(), file::landlock);
+    if (!text) throw Error("{}: the container's Landlock rules are lost", path);
+    return landlock::decode_rulesets(*text, path);
+}
+
+void begin_learning(const Container& container, const policy::OperatorConfig& config) {
+    const std::string path = landlock::journal_path(policy::log_directory(config), container.id());
+    json::Writer out;
+    out.object([&] {
+        out.field("version", learning_version).field("journal", path);
+        out.field("maxBytes", config.log_max_bytes);
+    });
+    sys::create_file(container.folder().fd(), file::learning, out.line());
+    in_context(fmt::format("mode=learn (see logDir in {})", config.path),
+               [&] { landlock::begin_journal(path, sys::landlock::kernel_abi()); });
+}
+
+void watch(const Container& container, FdRef listener) {
+    const Folder& folder = container.folder();
+    const json::Document document(sys::read_file(folder.fd(), file::learning),
+                                  sys::join_path(folder.path(), file::learning),
+                                  json::Encoding::any_bytes);
+    const json::Node root = document.root();
+    if (root.required("version").as<int>() != learning_version) {
+        root["version"].reject("written by a newer stockade");
+    }
+    landlock::start_watcher(listener, {root.required("journal").string(),
+                                       root.required("maxBytes").as<std::uint64_t>()});
+}
+
+}  // namespace stockade::oci

@@ -1,0 +1,23 @@
+// Landlock's parts of a plan: the rulesets, the filters that go with them, and the notes.
+#pragma once
+
+#include "runtime/jail/plan.hpp"
+
+namespace stockade::policy {
+struct Landlock;
+}
+
+namespace stockade::jail {
+
+// Adds a policy, which narrows any that the plan has. With `follows_links` off, a rule whose path
+// leads through a symbolic link counts as missing: for rules that must hold against the root's
+// author. Learning is refused, since it needs a supervisor; see add_learning().
+void add_landlock(Plan& plan, const policy::Landlock& policy, bool follows_links = true);
+
+// Adds a ruleset that is already fitted to this kernel.
+void add_ruleset(Plan& plan, landlock::Ruleset ruleset);
+
+// Adds the filter whose listener must be given to landlock::start_watcher.
+void add_learning(Plan& plan, const std::string& origin);
+
+}  // namespace stockade::jail
