@@ -65,6 +65,7 @@ std::string features_document() {
             out.field("io.github.seccomp.libseccomp.version", seccomp::library_version());
             out.field("io.stockade.version", version()).field("io.stockade.commit", commit());
             out.field("io.stockade.landlock.abi", std::to_string(sys::landlock::newest_abi));
+            out.field("io.stockade.egress.protocols", "dns,http,tcp,tls");
         });
         out.key("potentiallyUnsafeConfigAnnotations").array([&] {
             out.value(bundle::annotation_prefix).value("org.systemd.property.");

@@ -24,7 +24,7 @@ public:
         holds_setup = container.cgroup().needs_adoption();
         keeps_pins = true;
         holds_mounts = !hooks_.prestart.empty() || !hooks_.create_runtime.empty() ||
-                       !hooks_.create_container.empty();
+                       !hooks_.create_container.empty() || prepared.egress.is_guarded;
     }
 
     void on_setup_started(const sys::Process& setup) override {
@@ -40,6 +40,7 @@ public:
     // Any earlier, the device rules could refuse the mounts. Hooks may add rules of their own.
     void on_mounted(const sys::Process& init) override {
         container_.cgroup().finish(prepared_.cgroup);
+        attach_egress(prepared_.egress, prepared_.cgroup, container_, init);
         run_outside("prestart", hooks_.prestart, init);
         run_outside("createRuntime", hooks_.create_runtime, init);
     }
@@ -109,6 +110,7 @@ void fill_folder(const Prepared& prepared, const Container& container) {
         sys::make_directory(folder.fd(), file::mount_point, 0700);
     }
     prepare_notification(container);
+    write_egress_files(prepared.egress, container);
     container.save();
 }
 

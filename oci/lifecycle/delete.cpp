@@ -3,6 +3,7 @@
 #include <csignal>
 
 #include "bundle/spec/spec.hpp"
+#include "oci/lifecycle/egress.hpp"
 #include "oci/lifecycle/occasion.hpp"
 #include "runtime/sys/log.hpp"
 
@@ -73,6 +74,7 @@ void destroy(Container& container) {
     }
     end_init(container);
     container.cgroup().destroy();
+    release_egress(container);
     container.folder().remove();
     if (poststop.empty()) return;
     hooks::run_regardless(poststop, occasion_for(container, "poststop", Status::stopped, 0));

@@ -1,6 +1,7 @@
 #include "oci/lifecycle/exec.hpp"
 
 #include "bundle/validate/validate.hpp"
+#include "oci/lifecycle/egress.hpp"
 #include "oci/lifecycle/landlock.hpp"
 #include "oci/lifecycle/policies.hpp"
 #include "oci/lifecycle/prepare.hpp"
@@ -72,6 +73,7 @@ int exec(const Settings& settings, const Container& container, const bundle::Spe
                               .cache_dir = filter_cache(settings)});
     const bundle::Policies policies = saved_policies(container);
     reapply_policies(plan, container, policies);
+    restrict_exec(container, plan);
 
     ExecSupervision supervision(container, spec, status, request.cgroups);
     supervision.running = &init;

@@ -91,6 +91,8 @@ Prepared prepare(const Settings& settings, const CreateRequest& request) {
     for (auto& [name, path] : location.views()) options.cgroups.push_back({name, path});
     prepared.plan = bundle::compile(spec, bundle::probe_host(spec), options);
     bundle::apply_policies(prepared.plan, prepared.policies);
+    prepared.egress =
+        plan_egress(settings.root, request.id, spec, prepared.policies, prepared.plan);
     for (const std::string& note : location.notes) prepared.plan.notes.push_back({"cgroups", note});
 
     jail::Root& root = prepared.plan.root.value();
@@ -110,6 +112,7 @@ Prepared prepare(const Settings& settings, const CreateRequest& request) {
         .has_later_hooks = !spec.hooks.poststart.empty() || !spec.hooks.poststop.empty(),
         .has_own_pid_namespace = spec.linux.creates_namespace(CLONE_NEWPID),
         .has_keyring = !request.no_new_keyring,
+        .has_egress = prepared.egress.is_guarded,
         .notify_socket = notify_socket};
     return prepared;
 }

@@ -4,6 +4,7 @@
 
 #include "bundle/annotations/annotations.hpp"
 #include "bundle/compile/compile.hpp"
+#include "oci/lifecycle/egress.hpp"
 #include "oci/lifecycle/handover.hpp"
 #include "oci/settings.hpp"
 
@@ -27,6 +28,7 @@ struct Prepared {
     cgroup::Request cgroup;
     Record record;
     jail::Plan plan;
+    EgressPlan egress;
 };
 
 // Reads, validates and compiles the bundle.

@@ -4,6 +4,7 @@
 
 #include "bundle/spec/spec.hpp"
 #include "oci/lifecycle/delete.hpp"
+#include "oci/lifecycle/egress.hpp"
 #include "oci/lifecycle/occasion.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/undo.hpp"
@@ -48,6 +49,7 @@ void run_poststart(Container& container) {
 void start(Container& container) {
     const sys::Process init = container.init();
     require_startable(container, init);
+    require_firewall(container);
     if (const std::string failure = pass_barrier(container.folder()); !failure.empty()) {
         init.signal(SIGKILL);
         constexpr int patience_ms = 5000;

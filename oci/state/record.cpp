@@ -21,6 +21,7 @@ std::string encode_record(const Record& record) {
         out.field("hasProcess", record.has_process).field("hasLaterHooks", record.has_later_hooks);
         out.field("hasOwnPidNamespace", record.has_own_pid_namespace);
         out.field("hasKeyring", record.has_keyring).field("notifySocket", record.notify_socket);
+        if (record.has_egress) out.field("hasEgress", true);
     });
     return out.line();
 }
@@ -44,6 +45,7 @@ Record decode_record(std::string_view text, const std::string& source) {
                   .has_later_hooks = root["hasLaterHooks"].boolean(),
                   .has_own_pid_namespace = root["hasOwnPidNamespace"].boolean(),
                   .has_keyring = root["hasKeyring"].boolean(),
+                  .has_egress = root["hasEgress"].boolean(),
                   .notify_socket = root["notifySocket"].string()};
     for (const json::Node& annotation : root["annotations"].members()) {
         record.annotations.emplace_back(annotation.key(), annotation.raw_string());

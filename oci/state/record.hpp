@@ -29,6 +29,7 @@ struct Record {
     bool has_later_hooks = false;  // poststart or poststop
     bool has_own_pid_namespace = false;
     bool has_keyring = false;
+    bool has_egress = false;
     std::string notify_socket;  // The caller's NOTIFY_SOCKET.
 };
 

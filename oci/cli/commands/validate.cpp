@@ -6,7 +6,9 @@
 #include "bundle/compile/needs.hpp"
 #include "bundle/spec/mount_options.hpp"
 #include "oci/cli/command.hpp"
+#include "oci/lifecycle/egress.hpp"
 #include "oci/lifecycle/policies.hpp"
+#include "runtime/egress/grants.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/log.hpp"
 #include "runtime/sys/path.hpp"
@@ -102,6 +104,8 @@ std::optional<jail::Plan> examine(const oci::Settings& settings, const bundle::O
         const bundle::Policies policies = bundle::read_annotations(
             spec.annotations, policy::decode_operator_config(oci::current_operator_file(settings)));
         bundle::apply_policies(plan ? *plan : spare, policies);
+        egress::read_policies(policies.config, policies.egress);
+        if (plan) oci::plan_egress(settings.root, options.id, spec, policies, *plan);
     });
     check_files(spec, options, findings);
     check_mount_options(spec, options, findings);
