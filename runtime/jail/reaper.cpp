@@ -37,23 +37,28 @@ void Reaper::start() const {
         }
         ::_exit(0);
     }
-    const pid_t pid = reaper.pid();
-    sys::send_message(lifeline_.second, {reinterpret_cast<const char*>(&pid), sizeof pid},
-                      reaper.pidfd());
+    send_process(lifeline_.second, reaper);
 }
 
 Reaper::~Reaper() {
     log::attempt([this] {
-        if (!sys::await_readable(lifeline_.first, 0)) return;
-        pid_t pid = 0;
-        Fd pidfd =
-            sys::receive_message(lifeline_.first, {reinterpret_cast<char*>(&pid), sizeof pid})
-                .attached;
-        const sys::Process reaper(pid, std::move(pidfd));
+        const sys::Process reaper = receive_process(lifeline_.first);
         // A process in uninterruptible sleep could hold the namespace for ever.
         constexpr int patience_ms = 5000;
         if (reaper && reaper.signal(SIGKILL) && reaper.await_exit(patience_ms)) reaper.reap();
     });
+}
+
+void send_process(FdRef socket, const sys::Process& process) {
+    const pid_t pid = process.pid();
+    sys::send_message(socket, {reinterpret_cast<const char*>(&pid), sizeof pid}, process.pidfd());
+}
+
+sys::Process receive_process(FdRef socket) {
+    if (!sys::await_readable(socket, 0)) return {};
+    pid_t pid = 0;
+    Fd pidfd = sys::receive_message(socket, {reinterpret_cast<char*>(&pid), sizeof pid}).attached;
+    return {pid, std::move(pidfd)};
 }
 
 }  // namespace stockade::jail

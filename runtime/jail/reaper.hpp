@@ -22,4 +22,8 @@ private:
     sys::SocketPair lifeline_;  // Our end, and the reaper's.
 };
 
+// A child tells its parent of a sibling that it has forked. The answer is empty until it has.
+void send_process(FdRef socket, const sys::Process& process);
+sys::Process receive_process(FdRef socket);
+
 }  // namespace stockade::jail

@@ -69,7 +69,7 @@ inline constexpr std::string_view ordinary_calls =
     "inotify_rm_watch lchown lchown32 listxattrat lremovexattr lsetxattr mknod mknodat "
     "removexattr removexattrat setxattr setxattrat sync syncfs tee utime utimes "
     // New connections
-    "accept accept4 bind connect listen socketcall socketpair "
+    "accept accept4 bind connect listen socketcall "
     // System V and POSIX IPC
     "ipc mq_getsetattr mq_notify mq_open mq_timedreceive mq_timedreceive_time64 mq_timedsend "
     "mq_timedsend_time64 mq_unlink msgctl msgget msgrcv msgsnd semctl semget semop semtimedop "

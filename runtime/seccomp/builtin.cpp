@@ -95,7 +95,7 @@ void add_vmm_rules(ProfileBuilder& rules) {
     }
 }
 
-void add_ordinary_rules(ProfileBuilder& rules) {
+void add_ordinary_rules(ProfileBuilder& rules, bool only_unix_sockets) {
 #if defined(__x86_64__)
     rules.profile.architectures = {AUDIT_ARCH_I386};
 #elif defined(__aarch64__)
@@ -105,7 +105,8 @@ void add_ordinary_rules(ProfileBuilder& rules) {
     rules.allow("clone", {bits(clone_flags_index, namespace_flags, 0)});
     // Other families ignore network namespaces, as AF_VSOCK does, or load rarely audited modules.
     // socketcall keeps the family in memory, where a filter cannot look.
-    rules.allow("socket", int_is_any(0, {AF_UNIX, AF_INET, AF_INET6, AF_NETLINK}));
+    rules.allow("socket socketpair", int_is_any(0, {AF_UNIX}));
+    if (!only_unix_sockets) rules.allow("socket", int_is_any(0, {AF_INET, AF_INET6, AF_NETLINK}));
     rules.block("socketcall", int_is_any(0, {SYS_SOCKET}));
     constexpr std::uint64_t query = 0xffffffff;
     rules.allow("personality", int_is_any(0, {PER_LINUX, PER_LINUX32, query}));
@@ -153,7 +154,7 @@ Filter builtin_filter(Builtin which, const BuiltinOptions& options) {
     switch (which) {
         case Builtin::ordinary:
             filter.name = "default";
-            add_ordinary_rules(rules);
+            add_ordinary_rules(rules, options.only_unix_sockets);
             break;
         case Builtin::vmm:
             filter.name = "vmm";

@@ -22,7 +22,8 @@ LaunchCookie random_cookie();
 struct BuiltinOptions {
     std::vector<std::string> extra_syscalls;  // Allowed with any arguments.
     std::optional<LaunchCookie> launch_cookie;
-    bool notify = false;  // A listener hears of each blocked call, and has to refuse it.
+    bool only_unix_sockets = false;  // In place of an empty network namespace.
+    bool notify = false;             // A listener hears of each blocked call, and has to refuse it.
 };
 
 // Whatever is not on the list fails with EPERM. Throws if an extra name is unknown.

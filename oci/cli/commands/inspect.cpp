@@ -1,0 +1,122 @@
+// The commands that show what protects a container, and what the host can give.
+#include "oci/inspect.hpp"
+
+#include <algorithm>
+
+#include "oci/cli/command.hpp"
+#include "oci/doctor.hpp"
+#include "runtime/sys/file.hpp"
+#include "runtime/sys/json_writer.hpp"
+
+namespace stockade::cli {
+namespace {
+
+constexpr Flag flags[] = {{"format", 'f', "FORMAT", "table (default) or json"}};
+constexpr int format_version = 1;
+
+bool wants_json(const Arguments& arguments) {
+    return arguments.choice("format", {"table", "json"}) == "json";
+}
+
+std::string inspection_json(const std::string& id, const oci::Inspection& inspection) {
+    json::Writer out(json::Writer::Style::indented);
+    out.object([&] {
+        out.field("version", format_version).field("id", id);
+        out.field("status", oci::name_of(inspection.status)).field("pid", inspection.pid);
+        out.key("layers").array([&] {
+            for (const oci::InspectedLayer& layer : inspection.layers) {
+                out.object([&] {
+                    out.field("name", layer.name).field("inForce", layer.in_force);
+                    out.field("detail", layer.detail);
+                    if (layer.facts) layer.facts(out);
+                });
+            }
+        });
+        out.key("notes").list(inspection.notes);
+    });
+    return out.line();
+}
+
+std::string inspection_table(const std::string& id, const oci::Inspection& inspection) {
+    std::string shown = fmt::format("{} is {}", id, oci::name_of(inspection.status));
+    shown += inspection.pid != 0 ? fmt::format(", PID {}\n", inspection.pid) : "\n";
+    std::vector<std::vector<std::string>> rows{{"LAYER", "IN FORCE", "DETAIL"}};
+    for (const oci::InspectedLayer& layer : inspection.layers) {
+        rows.push_back({layer.name, layer.in_force ? "yes" : "no", layer.detail});
+    }
+    if (!inspection.layers.empty()) shown += text::table(rows);
+    for (const std::string& note : inspection.notes)
+        shown += "note: " + text::printable(note) + "\n";
+    return shown;
+}
+
+int inspect(const oci::Settings& settings, const Arguments& arguments) {
+    const auto show = wants_json(arguments) ? inspection_json : inspection_table;
+    const auto container =
+        oci::Container::open(settings.root, arguments.operands()[0], oci::Access::look);
+    sys::print(show(container.id(), oci::inspect(container)));
+    return 0;
+}
+
+std::string name_of(oci::Diagnosis::State state) {
+    constexpr const char* names[] = {"ok", "missing", "broken"};
+    return names[static_cast<size_t>(state)];
+}
+
+std::string diagnoses_json(const std::vector<oci::Diagnosis>& diagnoses) {
+    json::Writer out(json::Writer::Style::indented);
+    out.object([&] {
+        out.field("version", format_version).key("checks").array([&] {
+            for (const oci::Diagnosis& each : diagnoses) {
+                out.object([&] {
+                    out.field("name", each.name).field("state", name_of(each.state));
+                    out.field("detail", each.detail).field("cure", each.cure);
+                });
+            }
+        });
+    });
+    return out.line();
+}
+
+std::string diagnoses_table(const std::vector<oci::Diagnosis>& diagnoses) {
+    std::vector<std::vector<std::string>> rows{{"CHECK", "STATE", "DETAIL"}};
+    for (const oci::Diagnosis& each : diagnoses) {
+        rows.push_back({each.name, name_of(each.state), each.detail});
+        if (!each.cure.empty()) rows.push_back({"", "", "cure: " + each.cure});
+    }
+    return text::table(rows);
+}
+
+int doctor(const oci::Settings& settings, const Arguments& arguments) {
+    const auto show = wants_json(arguments) ? diagnoses_json : diagnoses_table;
+    const std::vector<oci::Diagnosis> diagnoses = oci::diagnose(settings);
+    sys::print(show(diagnoses));
+    return std::ranges::count(diagnoses, oci::Diagnosis::State::broken, &oci::Diagnosis::state) == 0
+               ? 0
+               : 1;
+}
+
+}  // namespace
+
+extern constexpr Command inspect_command{
+    .name = "inspect",
+    .summary = "Show the layers that are in force for a container",
+    .operands = "ID",
+    .details =
+        "Reads them from the kernel, for the container's first process. The kernel does\n"
+        "not show Landlock rules, so those are as they were applied.",
+    .flags = flags,
+    .min_operands = 1,
+    .max_operands = 1,
+    .run = inspect};
+
+extern constexpr Command doctor_command{
+    .name = "doctor",
+    .summary = "Try each layer on this host, and say how to mend what is missing",
+    .details =
+        "Run it as the user who will run containers. 'missing' costs a feature that has\n"
+        "to be asked for. 'broken' affects ordinary use, and makes the exit status 1.",
+    .flags = flags,
+    .run = doctor};
+
+}  // namespace stockade::cli

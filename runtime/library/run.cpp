@@ -1,0 +1,184 @@
+#include "runtime/library/run.hpp"
+
+#include <linux/seccomp.h>
+#include <poll.h>
+#include <sched.h>
+#include <sys/ioctl.h>
+#include <sys/signalfd.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "runtime/jail/reaper.hpp"
+#include "runtime/jail/spawn.hpp"
+#include "runtime/library/compile.hpp"
+#include "runtime/library/config.hpp"
+#include "runtime/seccomp/syscalls.hpp"
+#include "runtime/sys/error.hpp"
+#include "runtime/sys/file.hpp"
+#include "runtime/sys/log.hpp"
+#include "runtime/sys/path.hpp"
+#include "runtime/sys/self.hpp"
+#include "runtime/sys/text.hpp"
+#include "runtime/sys/undo.hpp"
+
+namespace stockade::library {
+namespace {
+
+jail::Program program_of(const std::vector<std::string>& args) {
+    jail::Program program{.args = args};
+    for (char** entry = environ; *entry != nullptr; ++entry) program.env.emplace_back(*entry);
+    if (sys::environment("PATH").empty()) {
+        std::erase(program.env, "PATH=");
+        program.env.emplace_back("PATH=/usr/local/bin:/usr/bin:/bin");
+    }
+    return program;
+}
+
+// The program is named as the jail's root would have it. Without that root it is in a source.
+std::string locate(const jail::Program& program, const JailReport& report) {
+    const std::string& name = program.args.front();
+    const auto in_source = [&](const std::string& path) {
+        const std::string found = report.path_of(path);
+        const bool bound = std::ranges::any_of(report.binds, [&](const JailReport::Bind& bind) {
+            return sys::is_within(found, bind.path);
+        });
+        return bound && ::access(found.c_str(), F_OK) == 0 ? found : std::string();
+    };
+    if (name.find('/') != std::string::npos) return in_source(sys::clean_path(name));
+    for (const std::string& entry : program.env) {
+        if (!entry.starts_with("PATH=")) continue;
+        for (const auto folder : text::words(std::string_view(entry).substr(5), ":")) {
+            if (auto found = in_source(sys::join_path(folder, name)); !found.empty()) return found;
+        }
+    }
+    return {};
+}
+
+void write_report(FdRef file, const JailReport& report) {
+    if (file) sys::write_all(file, report.to_json(), "the report");
+}
+
+[[noreturn]] void run_unjailed(const JailConfig& config, const jail::Program& program,
+                               FdRef report_file) {
+    const JailReport report = report_switched_off(config);
+    write_report(report_file, report);
+    log::release_warnings();
+    std::string file = locate(program, report);
+    if (file.empty()) file = program.args.front();
+    ::execvp(file.c_str(), text::c_strings(program.args).data());
+    throw SysError(errno, "exec {}", file);
+}
+
+// A jailed child that waits just short of its program.
+class Jailed : jail::Supervision {
+public:
+    explicit Jailed(Compiled compiled) : compiled_(std::move(compiled)) {
+        foreground = true;
+        lenient = true;
+        if ((compiled_.plan.namespaces.create & CLONE_NEWPID) != 0) reaper_.emplace();
+        spawned_.emplace(compiled_.plan, static_cast<Supervision&>(*this));
+    }
+
+    int run(const JailConfig& config, FdRef report_file) {
+        write_report(report_file, conclude(config, compiled_, spawned_->report()));
+        log::release_warnings();
+        sigset_t all;
+        ::sigfillset(&all);
+        sys::check(::sigprocmask(SIG_BLOCK, &all, nullptr), "block signals");
+        const Fd signals(sys::check(::signalfd(-1, &all, SFD_CLOEXEC), "watch signals"));
+
+        spawned_->release();
+        const sys::Process& process = spawned_->process();
+        Undo end([&] {
+            process.signal(SIGKILL);
+            process.reap();
+        });
+        pollfd watched[] = {{process.pidfd().get(), POLLIN, 0},
+                            {signals.get(), POLLIN, 0},
+                            {listener_.get(), POLLIN, 0}};
+        while (watched[0].revents == 0) {
+            sys::check(sys::retry([&] { return ::poll(watched, std::size(watched), -1); }), "poll");
+            if (watched[1].revents != 0) forward_signal(signals);
+            if ((watched[2].revents & POLLIN) != 0) refuse_blocked_call();
+            if ((watched[2].revents & POLLHUP) != 0) watched[2].fd = -1;
+        }
+        end.commit();
+        return sys::exit_code(process.reap());
+    }
+
+private:
+    void before_forking() const override {
+        if (reaper_) reaper_->start();
+    }
+
+    void on_listener(const sys::Process&, std::string_view, FdRef listener) override {
+        listener_ = Fd(sys::check(::fcntl(listener.get(), F_DUPFD_CLOEXEC, 0), "keep a listener"));
+    }
+
+    // The program leads a session of its own, which the terminal's signals do not reach.
+    void forward_signal(FdRef signals) const {
+        signalfd_siginfo info{};
+        sys::check(::read(signals.get(), &info, sizeof info), "read a signal");
+        const int number = static_cast<int>(info.ssi_signo);
+        const pid_t leader = spawned_->process().pid();
+        if (number == SIGCHLD || number == SIGPIPE) return;
+        if (number == SIGTSTP) {
+            // A group with no parent in its session would ignore SIGTSTP.
+            ::kill(-leader, SIGSTOP);
+            ::raise(SIGSTOP);
+        } else {
+            ::kill(info.ssi_code == SI_KERNEL || number == SIGCONT ? -leader : leader, number);
+        }
+    }
+
+    // The caller may have died meanwhile, so neither request's failure matters.
+    void refuse_blocked_call() {
+        seccomp_notif call{};
+        if (::ioctl(listener_.get(), SECCOMP_IOCTL_NOTIF_RECV, &call) < 0) return;
+        // Each is named once, and only so many, since the program decides how many there are.
+        constexpr size_t most_names = 1024;
+        std::string name = seccomp::Abi::of(call.data.arch).name_of(call.data.nr);
+        if (named_.size() < most_names && std::ranges::count(named_, name) == 0) {
+            log::debug("blocked syscall: {}", name);
+            named_.push_back(std::move(name));
+        }
+        seccomp_notif_resp answer{.id = call.id, .error = -EPERM};
+        ::ioctl(listener_.get(), SECCOMP_IOCTL_NOTIF_SEND, &answer);
+    }
+
+    Compiled compiled_;
+    Fd listener_;
+    std::vector<std::string> named_;
+    std::optional<jail::Reaper> reaper_;  // It can end only after the child.
+    std::optional<jail::Spawned> spawned_;
+};
+
+Compiled prepare(const JailConfig& config, const Obstacles& obstacles,
+                 const jail::Program& program) {
+    Compiled compiled = compile(config, obstacles, program, log::debugging());
+    refuse_shortfalls(config, compiled);
+    if (!compiled.plan.root) compiled.plan.program->file = locate(program, compiled.report);
+    return compiled;
+}
+
+}  // namespace
+
+int run_jailed(const JailConfig& config, const std::vector<std::string>& args, FdRef report_file) {
+    const jail::Program program = program_of(args);
+    if (is_switched_off(config)) run_unjailed(config, program, report_file);
+
+    // Most hosts give everything, so the host is examined only after a failure.
+    Compiled hopeful = prepare(config, {}, program);
+    std::optional<Jailed> jailed;
+    try {
+        jailed.emplace(std::move(hopeful));
+    } catch (const Error&) {
+        const Obstacles obstacles = find_obstacles();
+        if (obstacles == Obstacles{}) throw;
+        jailed.emplace(prepare(config, obstacles, program));
+    }
+    return jailed->run(config, report_file);
+}
+
+}  // namespace stockade::library
