@@ -20,6 +20,9 @@ extern const Command inspect_command;
 extern const Command jail_command;
 extern const Command landlock_command;
 extern const Command egress_command;
+extern const Command snapshot_command;
+extern const Command checkpoint_command;
+extern const Command restore_command;
 extern const Command spec_command;
 extern const Command validate_command;
 extern const Command features_command;
@@ -28,11 +31,13 @@ extern const Command doctor_command;
 
 std::span<const Command* const> all_commands() {
     static constexpr const Command* commands[] = {
-        &create_command,   &start_command,  &run_command,    &exec_command,     &state_command,
-        &list_command,     &kill_command,   &delete_command, &ps_command,       &pause_command,
-        &resume_command,   &update_command, &events_command, &inspect_command,  &jail_command,
-        &landlock_command, &egress_command, &spec_command,   &validate_command, &features_command,
-        &setup_command,    &doctor_command,
+        &create_command, &start_command,    &run_command,        &exec_command,
+        &state_command,  &list_command,     &kill_command,       &delete_command,
+        &ps_command,     &pause_command,    &resume_command,     &update_command,
+        &events_command, &inspect_command,  &jail_command,       &landlock_command,
+        &egress_command, &snapshot_command, &checkpoint_command, &restore_command,
+        &spec_command,   &validate_command, &features_command,   &setup_command,
+        &doctor_command,
     };
     return commands;
 }

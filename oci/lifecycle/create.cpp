@@ -4,7 +4,9 @@
 #include "oci/lifecycle/landlock.hpp"
 #include "oci/lifecycle/occasion.hpp"
 #include "oci/lifecycle/policies.hpp"
+#include "oci/lifecycle/restore.hpp"
 #include "oci/lifecycle/service_manager.hpp"
+#include "oci/lifecycle/snapshot.hpp"
 #include "runtime/landlock/filters.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/undo.hpp"
@@ -125,18 +127,36 @@ Fd start_init(const Prepared& prepared, const Handover& handover, Container& con
     return hand_over(handover, init, true);
 }
 
+// `memory` is the images of the container's snapshot, if it has any.
+Fd resume_init(const Settings& settings, const Prepared& prepared, const CreateRequest& request,
+               Container& container, const std::string& memory) {
+    InitSupervision supervision(prepared, container);
+    jail::Barrier barrier;
+    if (request.restore == nullptr) {
+        barrier = {make_fifo(container.folder(), file::start_fifo),
+                   make_fifo(container.folder(), file::result_fifo)};
+        supervision.barrier = &barrier;
+    }
+    return restore_init(settings, prepared, request.handover, container, supervision,
+                        restore_options(request.restore, memory, container));
+}
+
 }  // namespace
 
 Created create(const Settings& settings, const CreateRequest& request) {
-    const Prepared prepared = prepare(settings, request);
+    Prepared prepared = prepare(settings, request);
     Container container(Folder::claim(settings.root, request.id), prepared.record);
     Undo release_id([&] { container.folder().remove(); });
     fill_folder(prepared, container);
     release_id.commit();
 
     Undo discard([&] { destroy(container); });
+    const std::string memory =
+        prepared.policies.snapshot ? attach_snapshot(prepared, container) : "";
     container.cgroup().create(prepared.cgroup);
-    Fd terminal = start_init(prepared, request.handover, container);
+    Fd terminal = request.restore != nullptr || !memory.empty()
+                      ? resume_init(settings, prepared, request, container, memory)
+                      : start_init(prepared, request.handover, container);
     discard.commit();
     return {std::move(container), std::move(terminal)};
 }

@@ -5,6 +5,7 @@
 #include "bundle/spec/spec.hpp"
 #include "oci/lifecycle/egress.hpp"
 #include "oci/lifecycle/occasion.hpp"
+#include "oci/lifecycle/snapshot.hpp"
 #include "runtime/sys/log.hpp"
 
 namespace stockade::oci {
@@ -75,6 +76,7 @@ void destroy(Container& container) {
     end_init(container);
     container.cgroup().destroy();
     release_egress(container);
+    if (container.record().has_snapshot) log::attempt([&] { release_snapshot(container); });
     container.folder().remove();
     if (poststop.empty()) return;
     hooks::run_regardless(poststop, occasion_for(container, "poststop", Status::stopped, 0));

@@ -19,6 +19,31 @@ void send_descriptor(std::string_view setting, const std::string& socket, std::s
     });
 }
 
+template <class Release>
+Fd deliver(const Handover& handover, const sys::Process& process, Fd terminal, bool is_init,
+           const Release& release) {
+    if (!handover.console_socket.empty()) {
+        send_descriptor("--console-socket", handover.console_socket, "/dev/pts/ptmx", terminal);
+        terminal.reset();
+    }
+    if (!handover.pidfd_socket.empty()) {
+        send_descriptor("--pidfd-socket", handover.pidfd_socket, is_init ? "standard" : "setns",
+                        process.pidfd());
+    }
+    if (handover.pid_file.empty()) {
+        release();
+        return terminal;
+    }
+    // Without a newline, which containerd would refuse.
+    in_context("--pid-file", [&] {
+        sys::replace_file(FdRef::cwd(), handover.pid_file, std::to_string(process.pid()), 0644);
+    });
+    Undo withdraw([&] { sys::remove_file(FdRef::cwd(), handover.pid_file); });
+    release();
+    withdraw.commit();
+    return terminal;
+}
+
 }  // namespace
 
 void check_handover(const Handover& handover, bool wants_terminal) {
@@ -39,28 +64,12 @@ void check_handover(const Handover& handover, bool wants_terminal) {
 }
 
 Fd hand_over(const Handover& handover, jail::Spawned& spawned, bool is_init) {
-    Fd terminal = spawned.take_terminal();
-    if (!handover.console_socket.empty()) {
-        send_descriptor("--console-socket", handover.console_socket, "/dev/pts/ptmx", terminal);
-        terminal.reset();
-    }
-    if (!handover.pidfd_socket.empty()) {
-        send_descriptor("--pidfd-socket", handover.pidfd_socket, is_init ? "standard" : "setns",
-                        spawned.process().pidfd());
-    }
-    if (handover.pid_file.empty()) {
-        spawned.release();
-        return terminal;
-    }
-    // Without a newline, which containerd would refuse.
-    in_context("--pid-file", [&] {
-        sys::replace_file(FdRef::cwd(), handover.pid_file, std::to_string(spawned.process().pid()),
-                          0644);
-    });
-    Undo withdraw([&] { sys::remove_file(FdRef::cwd(), handover.pid_file); });
-    spawned.release();
-    withdraw.commit();
-    return terminal;
+    return deliver(handover, spawned.process(), spawned.take_terminal(), is_init,
+                   [&] { spawned.release(); });
+}
+
+Fd hand_over_restored(const Handover& handover, const sys::Process& init, Fd terminal) {
+    return deliver(handover, init, std::move(terminal), true, [] {});
 }
 
 void send_to_agent(const bundle::Spec& spec, const Container& container, Status status, pid_t pid,

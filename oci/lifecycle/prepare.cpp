@@ -5,6 +5,7 @@
 #include "bundle/annotations/apply.hpp"
 #include "bundle/spec/decode.hpp"
 #include "bundle/validate/validate.hpp"
+#include "oci/lifecycle/images.hpp"
 #include "oci/lifecycle/policies.hpp"
 #include "oci/lifecycle/service_manager.hpp"
 #include "runtime/sys/clock.hpp"
@@ -113,6 +114,8 @@ Prepared prepare(const Settings& settings, const CreateRequest& request) {
         .has_own_pid_namespace = spec.linux.creates_namespace(CLONE_NEWPID),
         .has_keyring = !request.no_new_keyring,
         .has_egress = prepared.egress.is_guarded,
+        .has_snapshot = prepared.policies.snapshot.has_value(),
+        .streams = name_streams(),
         .notify_socket = notify_socket};
     return prepared;
 }

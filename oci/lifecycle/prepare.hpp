@@ -8,6 +8,10 @@
 #include "oci/lifecycle/handover.hpp"
 #include "oci/settings.hpp"
 
+namespace stockade::snapshot {
+struct CriuOptions;
+}
+
 namespace stockade::oci {
 
 struct CreateRequest {
@@ -17,6 +21,8 @@ struct CreateRequest {
     bool no_pivot = false;
     bool no_new_keyring = false;
     Handover handover;
+    // Saved processes take the place of the program, and run at once.
+    const snapshot::CriuOptions* restore = nullptr;
 };
 
 // Every decision about a new container. Nothing of it exists yet.

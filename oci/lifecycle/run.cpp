@@ -20,8 +20,12 @@ int run(const Settings& settings, const RunRequest& request) {
     Container& container = created.container;
     Undo discard([&] { destroy_if_present(container); });
     ReadinessRelay readiness(container);
+    const auto launch = [&] {
+        // Restored processes are running already.
+        request.create.restore != nullptr ? container.folder().unlock() : start(container);
+    };
     if (detach) {
-        start(container);
+        launch();
         readiness.await(container);
         discard.commit();
         return 0;
@@ -31,7 +35,7 @@ int run(const Settings& settings, const RunRequest& request) {
     {
         jail::Foreground foreground;
         foreground.attach(std::move(created.terminal));
-        start(container);
+        launch();
         log::release_warnings();
         status = foreground.await(container.record().init.pid, readiness.socket(), [&] {
             log::attempt([&] { readiness.relay(::getpid()); });

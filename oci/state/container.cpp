@@ -1,6 +1,7 @@
 #include "oci/state/container.hpp"
 
 #include "bundle/spec/decode.hpp"
+#include "oci/state/freeze.hpp"
 #include "oci/version.hpp"
 #include "runtime/jail/report.hpp"
 #include "runtime/sys/file.hpp"
@@ -56,7 +57,9 @@ cgroup::Cgroup& Container::cgroup() const {
 Status Container::status(const sys::Process& init) const {
     if (record_.init.pid == 0) return folder_.is_busy() ? Status::creating : Status::stopped;
     if (!init) return Status::stopped;
-    if (cgroup().frozen()) return Status::paused;
+    // Without a cgroup, only the mark tells of a freeze.
+    if (record_.cgroup.directories.empty()) thaw_if_abandoned(*this);
+    if (cgroup().frozen() && !thaw_if_abandoned(*this)) return Status::paused;
     if (!is_at_barrier(folder_)) return Status::running;
     return sys::status_at(folder_.fd(), file::report) ? Status::created : Status::creating;
 }

@@ -21,6 +21,8 @@ std::string encode_record(const Record& record) {
         out.field("hasProcess", record.has_process).field("hasLaterHooks", record.has_later_hooks);
         out.field("hasOwnPidNamespace", record.has_own_pid_namespace);
         out.field("hasKeyring", record.has_keyring).field("notifySocket", record.notify_socket);
+        out.key("streams").list(record.streams);
+        if (record.has_snapshot) out.field("hasSnapshot", true);
         if (record.has_egress) out.field("hasEgress", true);
     });
     return out.line();
@@ -46,6 +48,8 @@ Record decode_record(std::string_view text, const std::string& source) {
                   .has_own_pid_namespace = root["hasOwnPidNamespace"].boolean(),
                   .has_keyring = root["hasKeyring"].boolean(),
                   .has_egress = root["hasEgress"].boolean(),
+                  .has_snapshot = root["hasSnapshot"].boolean(),
+                  .streams = root["streams"].strings(),
                   .notify_socket = root["notifySocket"].string()};
     for (const json::Node& annotation : root["annotations"].members()) {
         record.annotations.emplace_back(annotation.key(), annotation.raw_string());

@@ -30,7 +30,9 @@ struct Record {
     bool has_own_pid_namespace = false;
     bool has_keyring = false;
     bool has_egress = false;
-    std::string notify_socket;  // The caller's NOTIFY_SOCKET.
+    bool has_snapshot = false;
+    std::vector<std::string> streams;  // Its standard three, by the names that CRIU needs.
+    std::string notify_socket;         // The caller's NOTIFY_SOCKET.
 };
 
 // A later release wrote the state. Unlike a damaged one, it is not ours to discard.

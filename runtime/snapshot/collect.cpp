@@ -22,16 +22,8 @@ Fd try_to_hold(const Store& store, const std::string& path) {
     return folder;
 }
 
-// A rename takes it out of use at once, however long the removal will be.
 void discard(const Store& store, const std::string& path) {
-    try {
-        move(store, path, "tmp/" + sys::random_hex(16));
-    } catch (const SysError& error) {
-        if (error.number() != ENOSPC && error.number() != EDQUOT) throw;
-        // Even a rename may need room. Without its record, the rest is garbage to everybody.
-        sys::remove_file(store.folder(), path + "/meta.json");
-        remove_files(store, path);
-    }
+    bury(store, path, "tmp/" + sys::random_hex(16));
 }
 
 // A record that cannot be read stops it, since that record may be all that keeps a layer.
@@ -44,7 +36,8 @@ Collected discard_unused(const Store& store) {
     };
     for (const std::string& key : store.list("work")) {
         const auto work = store.find_work(key);
-        if (work && (work->is_held() || !(work->ephemeral || work->anchor.is_gone()))) {
+        if (work && (work->is_held() || !(work->ephemeral || work->anchor.is_gone()) ||
+                     !try_to_hold(store, "work/" + key))) {
             keep(work->parent);
         } else {
             discard(store, "work/" + key);
@@ -79,6 +72,17 @@ void empty_tmp(const Store& store, std::int64_t deadline_ms) {
 }
 
 }  // namespace
+
+void bury(const Store& store, const std::string& path, const std::string& grave) {
+    try {
+        move(store, path, grave);
+    } catch (const SysError& error) {
+        if (error.number() != ENOSPC && error.number() != EDQUOT) throw;
+        // Even a rename may need room. Without its record, the rest is garbage to everybody.
+        sys::remove_file(store.folder(), path + "/meta.json");
+        remove_files(store, path);
+    }
+}
 
 Collected collect(const Store& store) {
     const Collected collected = discard_unused(store);

@@ -79,9 +79,15 @@ Draft::Draft(const Store& store, std::string name)
 void Draft::fill(const std::function<void(Budget&)>& write) {
     size_ = text::to_integer<std::uint64_t>(ask_with_file_access([&] {
         Budget budget(room_);
+        budget.charge(size_.value_or(0));
         write(budget);
         return std::to_string(budget.spent());
     }));
+}
+
+void Draft::charge_for(const std::string& name) {
+    const std::string relative = scratch_.path() + "/" + name;
+    fill([&](Budget& budget) { budget.charge(measure(store_.tree({}, relative))); });
 }
 
 void Draft::describe(Layer layer) {

@@ -20,6 +20,9 @@ public:
     // Runs `write` with access to the files. It must charge for all that it adds to folder().
     void fill(const std::function<void(Budget&)>& write);
 
+    // Charges for a folder that another program wrote.
+    void charge_for(const std::string& name);
+
     // These take the parent, owners and base from their argument, and return the new layer's id.
     std::string publish(Layer layer);
     // Takes a stopped container's writes by rename, and puts the container on the new layer.

@@ -31,6 +31,12 @@ std::optional<std::string> identity_of(const std::string& path) {
 
 }  // namespace
 
+std::string short_digest(std::string_view bytes) {
+    std::uint64_t hash = 0xcbf29ce484222325;
+    for (const char byte : bytes) hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001b3;
+    return fmt::format("{:016x}", hash);
+}
+
 bool is_layer_id(std::string_view word) {
     return word.size() == 32 && word.find_first_not_of("0123456789abcdef") == word.npos;
 }
@@ -69,13 +75,9 @@ bool Anchor::is_gone() const {
     return now ? *now != identity : errno == ENOENT || errno == ENOTDIR;
 }
 
-// FNV-1a. It need not resist an attacker: the record is compared in full before it is used.
+// The record is compared in full before it is used.
 std::string Work::key_for(const std::string& state_dir, const std::string& anchor_path) {
-    std::uint64_t hash = 0xcbf29ce484222325;
-    for (const char byte : state_dir + '\0' + anchor_path) {
-        hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001b3;
-    }
-    return fmt::format("{:016x}", hash);
+    return short_digest(state_dir + '\0' + anchor_path);
 }
 
 Work Work::read(std::string key, std::string_view text, const std::string& source) {

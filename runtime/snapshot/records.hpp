@@ -11,6 +11,9 @@ namespace stockade::snapshot {
 
 inline constexpr int store_format = 1;
 
+// FNV-1a in hexadecimal: the same in every release, and no defence against an attacker.
+std::string short_digest(std::string_view bytes);
+
 // Whether `word` has the form of a layer's id: 128 random bits in hexadecimal.
 bool is_layer_id(std::string_view word);
 

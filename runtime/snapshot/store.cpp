@@ -188,6 +188,7 @@ std::uint64_t Store::size_of(const Layer& layer) const {
 }
 
 std::optional<Work> Store::find_work(const std::string& key) const {
+    const Lock lock(*this);
     const std::string path = "work/" + key + "/meta.json";
     const auto content = sys::read_file_if_exists(folder_, path);
     if (!content) return std::nullopt;

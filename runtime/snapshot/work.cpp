@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "runtime/snapshot/access.hpp"
+#include "runtime/snapshot/collect.hpp"
 #include "runtime/snapshot/copy.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/undo.hpp"
@@ -14,6 +15,17 @@ namespace {
 
 std::string folder_of(const Work& work) {
     return "work/" + work.key;
+}
+
+// Empty if there is no such folder. A rollback puts another in its place.
+Fd lock_work(const Store& store, const std::string& key) {
+    for (;;) {
+        Fd folder = sys::open_if_exists(store.folder(), "work/" + key, O_RDONLY);
+        if (!folder) return folder;
+        sys::lock(folder);
+        const auto now = sys::status_at(store.folder(), "work/" + key);
+        if (now && sys::same_file(*now, sys::status_of(folder))) return folder;
+    }
 }
 
 std::vector<Layer> layers_below(const Store& store, const Work& work) {
@@ -80,21 +92,32 @@ void make_upper(const Store& store, const Work& work, const std::string& model) 
 
 void copy_tree_into(Draft& draft, const Store& store, const std::vector<Layer>& layers,
                     const std::string& upper) {
-    draft.fill([&](Budget& budget) {
-        copy_tree(store.tree(layers, upper), draft.folder(), budget);
-        if (sys::status_at(draft.folder(), "criu")) {
-            budget.charge(measure(store.tree({}, draft.path() + "/criu")));
-        }
-    });
+    draft.fill(
+        [&](Budget& budget) { copy_tree(store.tree(layers, upper), draft.folder(), budget); });
 }
 
 }  // namespace
 
+std::optional<Work> earlier_writes(const Store& store, const std::string& key) {
+    auto known = store.find_work(key);
+    if (known && (known->ephemeral || known->anchor.is_gone())) known.reset();
+    return known;
+}
+
+IdleWork hold_idle(const Store& store, const std::string& key) {
+    Fd lock = lock_work(store, key);
+    const auto work = lock ? store.find_work(key) : std::nullopt;
+    if (!work) throw Error("the container's writes were removed meanwhile");
+    if (work->is_held()) throw Error("container '{}' is starting; try again", work->container_id());
+    return {*work, std::move(lock)};
+}
+
 Attached attach(const Store& store, Work wanted, const Base& base) {
     const std::string folder = folder_of(wanted);
+    // Waits for a save or rollback that began while the container did not exist.
+    const Fd turn = lock_work(store, wanted.key);
     const Store::Lock lock(store);
-    auto known = store.find_work(wanted.key);
-    if (known && (known->ephemeral || known->anchor.is_gone())) known.reset();
+    const auto known = earlier_writes(store, wanted.key);
     if (known) {
         require_same_request(*known, wanted);
     } else {
@@ -114,8 +137,7 @@ Attached attach(const Store& store, Work wanted, const Base& base) {
 
     const Work& work = known ? *known : wanted;
     Attached attached{.upper = store.path_of(folder + "/upper"),
-                      .work = store.path_of(folder + "/work"),
-                      .is_new = !known};
+                      .work = store.path_of(folder + "/work")};
     const std::vector<Layer> layers = layers_below(store, work);
     for (const Layer& layer : layers) {
         attached.lowers.push_back(store.path_of("layers/" + layer.id + "/fs"));
@@ -149,17 +171,15 @@ void roll_back(const Store& store, Work work, const std::string& reference) {
 }
 
 void discard_work(const Store& store, const std::string& key) {
-    const std::string folder = "work/" + key;
     const std::string grave = "tmp/" + sys::random_hex(16);
     Fd held;
     {
         const Store::Lock lock(store);
-        held = sys::open_if_exists(store.folder(), folder, O_RDONLY);
+        held = sys::open_if_exists(store.folder(), "work/" + key, O_RDONLY);
         if (!held) return;
-        sys::lock(held);
-        // Without its record it is garbage, even if a full disk stops the rename.
-        sys::remove_file(held, "meta.json");
-        move(store, folder, grave);
+        // It keeps collect() away from the grave, unless our caller's lock does so already.
+        ::flock(held.get(), LOCK_EX | LOCK_NB);
+        bury(store, "work/" + key, grave);
     }
     remove_files(store, grave);
 }

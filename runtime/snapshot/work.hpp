@@ -11,10 +11,20 @@ struct Attached {
     std::vector<std::string> lowers;  // Topmost first, ending with the rootfs.
     std::string upper;
     std::string work;
-    bool is_new = false;  // The container had no writes in the store before.
-    std::string memory;   // The images that go with the files, if nothing was written since.
+    std::string memory;  // The images that go with the files, if nothing was written since.
     std::vector<std::string> warnings;
 };
+
+// The writes that a container would go on with.
+std::optional<Work> earlier_writes(const Store& store, const std::string& key);
+
+// The writes of a deleted container. While this lives, no other command changes or mounts them.
+struct IdleWork {
+    Work work;
+    Fd lock;
+};
+// Throws if the container exists again. Call it without the store's lock.
+IdleWork hold_idle(const Store& store, const std::string& key);
 
 // Finds the writes that `wanted` describes, or starts them on its `from`. The container must
 // hold them already, so that no other command takes them for idle.

@@ -9,6 +9,7 @@
 #include "oci/lifecycle/egress.hpp"
 #include "oci/lifecycle/policies.hpp"
 #include "runtime/egress/grants.hpp"
+#include "runtime/snapshot/policy.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/log.hpp"
 #include "runtime/sys/path.hpp"
@@ -104,6 +105,8 @@ std::optional<jail::Plan> examine(const oci::Settings& settings, const bundle::O
         const bundle::Policies policies = bundle::read_annotations(
             spec.annotations, policy::decode_operator_config(oci::current_operator_file(settings)));
         bundle::apply_policies(plan ? *plan : spare, policies);
+        if (policies.snapshot)
+            snapshot::require_grants(snapshot::read_policy(*policies.snapshot), policies.config);
         egress::read_policies(policies.config, policies.egress);
         if (plan) oci::plan_egress(settings.root, options.id, spec, policies, *plan);
     });

@@ -1,0 +1,230 @@
+#include "oci/cli/command.hpp"
+#include "oci/cli/snapshot_reports.hpp"
+#include "oci/lifecycle/save.hpp"
+#include "oci/state/freeze.hpp"
+#include "runtime/snapshot/collect.hpp"
+#include "runtime/sys/file.hpp"
+#include "runtime/sys/self.hpp"
+
+namespace stockade::cli {
+namespace {
+
+using oci::Settings;
+using snapshot::Store;
+
+// A killed save may have left a container frozen.
+template <void (*Action)(const Settings&, const Arguments&)>
+int after_recovery(const Settings& settings, const Arguments& arguments) {
+    oci::thaw_all_abandoned(settings.root);
+    Action(settings, arguments);
+    return 0;
+}
+
+Store store_for(const Settings& settings, const Arguments& arguments) {
+    return oci::open_store(settings, arguments.value("namespace").value_or(""));
+}
+
+ReportFormat format_of(const Arguments& arguments) {
+    return arguments.choice("format", {"table", "json"}) == "json" ? ReportFormat::json
+                                                                   : ReportFormat::table;
+}
+
+void save(const Settings& settings, const Arguments& arguments) {
+    const auto& operands = arguments.operands();
+    sys::print(oci::save_snapshot(settings, operands[0], operands[1], arguments.is_on("memory")) +
+               "\n");
+}
+
+void list(const Settings& settings, const Arguments& arguments) {
+    print_snapshots(store_for(settings, arguments), format_of(arguments));
+}
+
+void inspect(const Settings& settings, const Arguments& arguments) {
+    print_snapshot(store_for(settings, arguments), arguments.operands()[0], format_of(arguments));
+}
+
+void diff(const Settings& settings, const Arguments& arguments) {
+    const auto& names = arguments.operands();
+    print_changes(store_for(settings, arguments),
+                  names.size() == 2 ? std::optional(names[0]) : std::nullopt, names.back(),
+                  format_of(arguments));
+}
+
+void rollback(const Settings& settings, const Arguments& arguments) {
+    oci::roll_back(settings, arguments.operands()[0], arguments.operands()[1]);
+}
+
+void become_archiver(const char* command, const Store& store, const std::string& name,
+                     const std::string& file, const snapshot::Owners& owners) {
+    json::Writer request;
+    request.object([&] {
+        request.field("version", snapshot::store_format).field("store", store.options().path);
+        request.field("namespace", store.options().pod_namespace);
+        request.field("maxBytes", store.options().max_bytes);
+        request.field("name", name).field("file", file);
+        owners.write(request);
+    });
+    const std::string path = sys::companion_path("stockade-snapshot");
+    ::execl(path.c_str(), path.c_str(), command, request.text().c_str(), nullptr);
+    throw SysError(errno, "execute '{}'", path);
+}
+
+void export_layer(const Settings& settings, const Arguments& arguments) {
+    const auto& operands = arguments.operands();
+    become_archiver("export", store_for(settings, arguments), operands[0], operands[1], {});
+}
+
+std::vector<jail::IdRange> id_ranges(const Arguments& arguments, const std::string& flag) {
+    std::vector<jail::IdRange> ranges;
+    for (const std::string& each : arguments.values(flag)) {
+        ranges.push_back(in_context("--" + flag, [&] { return snapshot::parse_id_range(each); }));
+    }
+    return ranges;
+}
+
+void import_layer(const Settings& settings, const Arguments& arguments) {
+    jail::IdMaps maps{id_ranges(arguments, "uidmap"), id_ranges(arguments, "gidmap")};
+    if (maps.gids.empty()) maps.gids = maps.uids;
+    if (maps.uids.empty()) maps.uids = maps.gids;
+    const auto& operands = arguments.operands();
+    become_archiver(
+        "import", store_for(settings, arguments), operands[1], operands[0],
+        maps.uids.empty() ? snapshot::Owners::usual() : snapshot::Owners::of_container(maps));
+}
+
+void remove(const Settings& settings, const Arguments& arguments) {
+    for (const std::string& each : arguments.operands()) {
+        if (arguments.is_on("container")) {
+            oci::drop_writes(settings, each);
+        } else {
+            store_for(settings, arguments).remove_name(each);
+        }
+    }
+}
+
+void collect(const Settings& settings, const Arguments& arguments) {
+    const ReportFormat format = format_of(arguments);
+    snapshot::Collected sum;
+    for (const Store& store : oci::open_store(settings, "").all_namespaces()) {
+        const snapshot::Collected part = snapshot::collect(store);
+        sum.layers += part.layers;
+        sum.containers += part.containers;
+    }
+    json::Writer out;
+    out.object([&] { out.field("layers", sum.layers).field("containers", sum.containers); });
+    sys::print(format == ReportFormat::json
+                   ? out.line()
+                   : fmt::format("removed {} layer{} and the writes of {} container{}\n",
+                                 sum.layers, sum.layers == 1 ? "" : "s", sum.containers,
+                                 sum.containers == 1 ? "" : "s"));
+}
+
+constexpr Flag namespace_flag{"namespace", 'n', "NAME", "the snapshots of this pod namespace"};
+constexpr Flag format_flag{"format", 'f', "FORMAT", "table (default) or json"};
+constexpr Flag report_flags[] = {format_flag, namespace_flag};
+constexpr Flag save_flags[] = {
+    {"memory", 0, "", "also save the processes, through CRIU, so that containers resume from it"}};
+constexpr Flag import_flags[] = {
+    {"uidmap", 0, "INSIDE:OUTSIDE:COUNT", "for containers with this uid mapping; may be repeated"},
+    {"gidmap", 0, "INSIDE:OUTSIDE:COUNT", "the same for gids (default: as --uidmap)"},
+    namespace_flag};
+constexpr Flag remove_flags[] = {
+    {"container", 0, "", "the operands are deleted containers; drop the writes kept for a restart"},
+    namespace_flag};
+
+constexpr Command save_command{
+    .name = "save",
+    .summary = "Save a container's root filesystem changes as a snapshot",
+    .operands = "ID NAME",
+    .details =
+        "Prints the snapshot's id. A unique prefix of the container's id is enough. A running\n"
+        "container is frozen while its changes are copied. Volumes and tmpfs mounts are left out.",
+    .flags = save_flags,
+    .min_operands = 2,
+    .max_operands = 2,
+    .run = after_recovery<save>};
+
+constexpr Command list_command{.name = "list",
+                               .summary = "List the snapshots",
+                               .flags = report_flags,
+                               .run = after_recovery<list>};
+
+constexpr Command inspect_command{.name = "inspect",
+                                  .summary = "Show a snapshot's layers, size and users",
+                                  .operands = "NAME",
+                                  .flags = report_flags,
+                                  .min_operands = 1,
+                                  .max_operands = 1,
+                                  .run = after_recovery<inspect>};
+
+constexpr Command diff_command{
+    .name = "diff",
+    .summary = "List what a snapshot changes",
+    .operands = "NAME [NAME]",
+    .details = "With one name, the changes to the image; with two, from the first to the second.",
+    .flags = report_flags,
+    .min_operands = 1,
+    .max_operands = 2,
+    .run = after_recovery<diff>};
+
+constexpr Command rollback_command{
+    .name = "rollback",
+    .summary = "Put a stopped container's files back to a snapshot",
+    .operands = "ID NAME",
+    .details = "What the container has written is dropped. It needs the snapshot annotation.",
+    .min_operands = 2,
+    .max_operands = 2,
+    .run = after_recovery<rollback>};
+
+constexpr Command export_command{
+    .name = "export",
+    .summary = "Write a snapshot as an OCI layer",
+    .operands = "NAME FILE",
+    .details =
+        "FILE's suffix chooses .tar, .tar.gz or .tar.zst; - is a plain tar on standard output.",
+    .flags = {&namespace_flag, 1},
+    .min_operands = 2,
+    .max_operands = 2,
+    .run = after_recovery<export_layer>};
+
+constexpr Command import_command{
+    .name = "import",
+    .summary = "Make a snapshot from an OCI layer",
+    .operands = "FILE NAME",
+    .details = "Prints the snapshot's id. FILE is tar, gzip or zstd; - is standard input.",
+    .flags = import_flags,
+    .min_operands = 2,
+    .max_operands = 2,
+    .run = after_recovery<import_layer>};
+
+constexpr Command remove_command{
+    .name = "rm",
+    .summary = "Remove a snapshot's name",
+    .operands = "NAME...",
+    .details = "Its files stay until gc finds that no container or other snapshot uses them.",
+    .flags = remove_flags,
+    .min_operands = 1,
+    .max_operands = any_number,
+    .run = after_recovery<remove>};
+
+constexpr Command gc_command{
+    .name = "gc",
+    .summary = "Free the space of what nothing uses",
+    .details =
+        "That is unnamed layers, and the writes of containers that their engine has removed.",
+    .flags = {&format_flag, 1},
+    .run = after_recovery<collect>};
+
+constexpr const Command* subcommands[] = {&save_command,   &list_command,     &inspect_command,
+                                          &diff_command,   &rollback_command, &export_command,
+                                          &import_command, &remove_command,   &gc_command};
+
+}  // namespace
+
+extern constexpr Command snapshot_command{
+    .name = "snapshot",
+    .summary = "Save a container's files, and start others from them",
+    .details = "A container starts from one with the annotation io.stockade.snapshot=from=NAME.",
+    .subcommands = subcommands};
+
+}  // namespace stockade::cli
