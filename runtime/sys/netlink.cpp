@@ -43,21 +43,16 @@ public:
         ::nl_socket_modify_cb(socket_.get(), NL_CB_VALID, NL_CB_CUSTOM, keep, &answers);
         expect_ok(::nl_send_auto(socket_.get(), request.get()), operation);
         const bool dump = (::nlmsg_hdr(request.get())->nlmsg_flags & NLM_F_DUMP) == NLM_F_DUMP;
-        // A single answer is followed by an acknowledgement, a dump by its own end mark.
-        while (expect_ok(::nl_recvmsgs_report(socket_.get(), callbacks().get()), operation) > 0 &&
-               !dump) {
-        }
+        // A dump has its own end mark; anything else ends with an acknowledgement.
+        expect_ok(dump ? ::nl_recvmsgs_default(socket_.get()) : ::nl_wait_for_ack(socket_.get()),
+                  operation);
         return answers;
     }
 
 private:
     struct Release {
         void operator()(nl_sock* socket) const { ::nl_socket_free(socket); }
-        void operator()(nl_cb* callbacks) const { ::nl_cb_put(callbacks); }
     };
-    std::unique_ptr<nl_cb, Release> callbacks() const {
-        return std::unique_ptr<nl_cb, Release>(::nl_socket_get_cb(socket_.get()));
-    }
 
     std::unique_ptr<nl_sock, Release> socket_;
 };
