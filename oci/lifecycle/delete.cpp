@@ -16,6 +16,10 @@ void end_init(const Container& container) {
     if (!init) return;
     init.signal(SIGKILL);
     if (container.cgroup().frozen()) container.cgroup().thaw();
+    constexpr int usual_ms = 100;
+    if (init.await_exit(usual_ms)) return;
+    // It waits for the rest of its PID namespace, which may be frozen in a v1 sub-cgroup.
+    container.cgroup().signal_all(SIGKILL);
     constexpr int patience_ms = 10'000;
     if (!init.await_exit(patience_ms)) {
         throw Error("process {} is still there {} s after SIGKILL", init.pid(), patience_ms / 1000);

@@ -38,13 +38,22 @@ cgroup::Driver driver_for(const Settings& settings) {
     return settings.cgroup_manager == systemd ? cgroup::Driver::systemd : cgroup::Driver::cgroupfs;
 }
 
+// Before 1.3 the spec had no way to leave pids.limit out, and engines wrote 0 for "no limit".
+cgroup::Resources resources_of(const bundle::Spec& spec) {
+    cgroup::Resources resources = spec.linux.resources;
+    for (const char* older : {"1.0.", "1.1.", "1.2."}) {
+        if (resources.pids_limit == 0 && spec.version.starts_with(older)) resources.pids_limit = -1;
+    }
+    return resources;
+}
+
 cgroup::Request cgroup_request(const Settings& settings, const std::string& id,
                                const bundle::Spec& spec) {
     return {.driver = driver_for(settings),
             .id = id,
             .path = spec.linux.cgroups_path,
             .rootless = settings.rootless,
-            .resources = spec.linux.resources,
+            .resources = resources_of(spec),
             .intel_rdt = spec.linux.intel_rdt,
             .annotations = spec.annotations,
             .owner = bundle::cgroup_owner(spec)};

@@ -113,7 +113,7 @@ void create(const ResctrlGroup& group, const IntelRdt& config) {
             if (is_new) remove_group(group.path);
             throw;
         }
-    } else {
+    } else if (!schemata_of(config).empty()) {
         require_same_schemata(group, config);
     }
     if (!group.monitor.empty()) make_group(group, group.monitor);
