@@ -49,8 +49,8 @@ constexpr const Layer* inner[] = {
     &selinux,              //
     &last_user_namespace,  // Ends our privilege over the host.
     &no_new_privs,         //
+    &groups,               // Reads procfs, which Landlock may close.
     &landlock_rules,   // Forbids mounts, and needs no_new_privs or the privilege that goes below.
-    &groups,           //
     &descriptors,      // No host directory may be reachable as the cwd or the program.
     &resource_limits,  // A low one would break what came before.
     &user,             // Keeps CAP_SYS_ADMIN, if loading the filters needs it.
