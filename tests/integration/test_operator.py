@@ -1,0 +1,128 @@
+"""The operator config: where it is read from, when it is believed, and what it enforces."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from harness.landlock import BASE, KEY, assert_outcomes, needs_abi, probing, put
+
+pytestmark = needs_abi(1)
+
+FLOOR = {"floor": {"landlock": BASE}}
+READ_PASSWD = ["probe", "access", "read_file:/etc/passwd"]
+CONTAINERD = ("io.kubernetes.cri.container-type", "io.kubernetes.cri.container-name")
+CRI_O = ("io.kubernetes.cri-o.ContainerType", "io.kubernetes.container.name")
+
+
+@pytest.fixture
+def etc(root):
+    """/etc/stockade, in the session's private /etc."""
+    folder = Path("/etc/stockade")
+    folder.mkdir(exist_ok=True)
+    yield folder
+    shutil.rmtree(folder)
+
+
+def test_the_default_config_is_read_if_it_is_there(bundle, etc):
+    assert bundle.output(READ_PASSWD) == "ok"
+    (etc / "config.json").write_text(json.dumps(FLOOR))
+    assert bundle.output(READ_PASSWD) == "EACCES"
+
+
+@pytest.mark.parametrize("folder, env", [(".config", {}), ("xdg", {"XDG_CONFIG_HOME": "xdg"})])
+def test_a_user_has_a_config_of_their_own(rootless_bundle, folder, env):
+    runtime = rootless_bundle.runtime
+    runtime.env.update({name: str(runtime.folder / value) for name, value in env.items()})
+    (runtime.folder / folder / "stockade").mkdir(parents=True)
+    (runtime.folder / folder / "stockade/config.json").write_text(json.dumps(FLOOR))
+    assert rootless_bundle.output(READ_PASSWD) == "EACCES"
+
+
+def test_a_link_names_its_own_config_which_must_exist(bundle, etc, tmp_path):
+    (tmp_path / "stockade.strict").symlink_to(bundle.runtime.program)
+    bundle.runtime.program = tmp_path / "stockade.strict"
+    (etc / "config.json").write_text("{}")
+    bundle.refused("/etc/stockade/strict.json")
+    (etc / "strict.json").write_text(json.dumps(FLOOR))
+    assert bundle.output(READ_PASSWD) == "EACCES"
+
+
+@pytest.mark.parametrize("spoil, phrase", [
+    (lambda path: path.chmod(0o664), "writable by others"),
+    (lambda path: path.chmod(0o646), "writable by others"),
+    (lambda path: os.chown(path, 1234, 0), "belongs to user 1234"),
+    (lambda path: path.parent.chmod(0o777), "is writable by others"),
+    (lambda path: os.chown(path.parent, 1234, 0), "belongs to user 1234"),
+    (lambda path: path.write_text(""), "empty"),
+    (lambda path: path.write_text('{"flor": {}}'), "did you mean 'floor'?"),
+    (lambda path: path.write_text('{"floor": {"landlock": "mode=learn"}}'), "enforces nothing"),
+    (lambda path: path.unlink(), "open the operator config"),
+    (lambda path: (path.unlink(), os.mkfifo(path)), "not a regular file")])
+def test_a_config_that_cannot_be_believed_fails_create(bundle, spoil, phrase):
+    path = bundle.runtime.set_operator_config({})
+    bundle.run(["true"])
+    spoil(path)
+    bundle.refused(str(path), phrase)
+
+
+def test_an_annotation_can_only_narrow_the_floor(bundle, launch):
+    put(bundle, "/both", "/floor", "/asked")
+    bundle.runtime.set_operator_config({"floor": {"landlock": f"{BASE} ro:/both ro:/floor"}})
+    bundle.annotations[KEY] = f"{BASE} rw:/both ro:/asked mode=best-effort"
+    expected = {"read_file:/both": "ok", "write_file:/both": "EACCES",
+                "read_file:/floor": "EACCES", "read_file:/asked": "EACCES"}
+    assert_outcomes(launch(probing(expected)), expected)
+
+
+def test_an_image_cannot_widen_the_floor_with_a_link(bundle):
+    (bundle.rootfs / "scratch").symlink_to("/")
+    bundle.runtime.set_operator_config({"floor": {"landlock": f"{BASE} rw:/scratch"}})
+    bundle.refused("floor.landlock", "'rw:/scratch'", "symbolic link")
+    bundle.runtime.set_operator_config({"floor": {"landlock": f"{BASE} rw?:/scratch"}})
+    assert bundle.output(READ_PASSWD) == "EACCES"
+
+
+def test_a_container_keeps_the_settings_that_it_was_created_with(bundle):
+    bundle.runtime.set_operator_config({})
+    free = bundle.start()
+    path = bundle.runtime.set_operator_config(FLOOR)
+    held = bundle.start()
+    assert free.exec(READ_PASSWD).stdout == "ok\n"
+    path.unlink()
+    assert held.exec(READ_PASSWD).stdout == "EACCES\n"
+
+
+def test_a_profile_is_chosen_by_name_and_takes_more_words(bundle, launch):
+    bundle.runtime.set_operator_config({"profiles": {"tools": {"landlock": BASE}}})
+    bundle.annotations[KEY] = "profile=tools ro:/etc/group"
+    expected = {"read_file:/etc/group": "ok", "read_file:/etc/passwd": "EACCES"}
+    assert_outcomes(launch(probing(expected)), expected)
+
+
+@pytest.mark.parametrize("key, phrase", [
+    ("io.stockade.landlok", f"did you mean '{KEY}'?"), (f"{KEY}.rw", "holds the whole policy"),
+    ("io.stockade.egress.web", "holds the whole policy"), ("io.stockade.", "the keys are")])
+def test_an_unknown_key_fails_create(bundle, key, phrase):
+    bundle.annotations[key] = "/"
+    bundle.refused(key, phrase)
+
+
+@pytest.mark.parametrize("engine, keys", [("containerd", CONTAINERD), ("cri-o", CRI_O)])
+def test_a_pod_is_believed_only_for_the_engine_that_the_operator_named(bundle, engine, keys):
+    kind, name = keys
+    bundle.annotations[kind] = "sandbox"
+    bundle.runtime.set_operator_config(FLOOR)
+    assert bundle.output(READ_PASSWD) == "EACCES"
+    bundle.runtime.set_operator_config({**FLOOR, "engine": engine})
+    assert bundle.output(READ_PASSWD) == "ok"
+
+    bundle.runtime.set_operator_config({"engine": engine})
+    bundle.annotations.update({kind: "container", KEY: BASE, f"{KEY}.web": f"{BASE} ro:/etc"})
+    for container, outcome in ("web", "ok"), ("db", "EACCES"):
+        bundle.annotations[name] = container
+        assert bundle.output(READ_PASSWD) == outcome
+    bundle.runtime.set_operator_config({})
+    bundle.refused(f"{KEY}.web", '"engine"')
