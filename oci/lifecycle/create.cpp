@@ -65,28 +65,28 @@ public:
     void join_cgroups() const override { entry_.join(); }
 
     void before_entering_root() const override {
-        run_inside("createContainer", hooks_.create_container, Status::creating, std::nullopt);
+        run_inside("createContainer", hooks_.create_container, std::nullopt);
     }
 
     void before_launch() const override {
         if (hooks_.start_container.empty() || !prepared_.plan.program) return;
-        run_inside("startContainer", hooks_.start_container, Status::created,
-                   prepared_.plan.program->env);
+        run_inside("startContainer", hooks_.start_container, prepared_.plan.program->env);
     }
 
 private:
+    // In the spec's life cycle a container is "created" from step 2, which precedes every hook.
     void run_outside(std::string_view stage, const std::vector<hooks::Hook>& list,
                      const sys::Process& init) const {
         if (list.empty()) return;
-        hooks::Occasion occasion = occasion_for(container_, stage, Status::creating, init.pid());
+        hooks::Occasion occasion = occasion_for(container_, stage, Status::created, init.pid());
         occasion.container = init.pidfd();
         hooks::run(list, occasion);
     }
 
-    void run_inside(std::string_view stage, const std::vector<hooks::Hook>& list, Status status,
+    void run_inside(std::string_view stage, const std::vector<hooks::Hook>& list,
                     std::optional<std::vector<std::string>> default_env) const {
         if (list.empty()) return;
-        hooks::Occasion occasion = occasion_for(container_, stage, status, ::getpid());
+        hooks::Occasion occasion = occasion_for(container_, stage, Status::created, ::getpid());
         occasion.directory.clear();
         occasion.default_env = std::move(default_env);
         hooks::run(list, occasion);
