@@ -3,13 +3,24 @@
 #include "bundle/spec/decode.hpp"
 #include "bundle/spec/readers.hpp"
 #include "bundle/spec/words.hpp"
+#include "runtime/sys/text.hpp"
 
 namespace stockade::bundle {
 namespace {
 
 using json::Node;
 
+// A script writes null for an id that it failed to look up, which must not mean root.
+void reject_null_ids(const Node& user) {
+    for (const Node& member : user.members()) {
+        if (member) continue;
+        const std::string key = text::lower(member.key());
+        if (key == "uid" || key == "gid") member.reject("expected a number, found null");
+    }
+}
+
 User read_user(const Node& node) {
+    reject_null_ids(node);
     node["username"];  // For Windows. Asking for a key makes it a known one.
     User user{.uid = read_id(node["uid"]),
               .gid = read_id(node["gid"]),

@@ -77,6 +77,7 @@ RULES = [
     ("process.env", ["A="], ["=1"], "process.env[0]: must have the form NAME=VALUE"),
     ("process.user.uid", 2**32 - 2, 2**32 - 1, "process.user.uid: 4294967295 is out of range"),
     ("process.user.gid", 1000.0, 0.5, "process.user.gid: expected a whole number"),
+    ("process.user.uid", 0, None, "process.user.uid: expected a number, found null"),
     ("process.oomScoreAdj", -1000, 1001, "process.oomScoreAdj: 1001 is out of range"),
     ("process.rlimits", [{"type": "RLIMIT_AS"}], [{"type": "RLIMIT_NOFIEL"}],
      "process.rlimits[0].type: unknown value 'RLIMIT_NOFIEL' (did you mean 'RLIMIT_NOFILE'?)"),
