@@ -9,6 +9,7 @@
 
 #include <algorithm>
 
+#include "oci/egress.hpp"
 #include "oci/engines.hpp"
 #include "oci/lifecycle/policies.hpp"
 #include "runtime/cgroup/host.hpp"
@@ -160,6 +161,17 @@ Diagnosis try_kvm(const Settings&) {
                                      : "sudo modprobe kvm_intel || sudo modprobe kvm_amd");
 }
 
+Diagnosis try_egress(const Settings&) {
+    try {
+        try_egress_proxy();
+    } catch (const Error& error) {
+        return lacking(missing, error.what(),
+                       "install stockade-egress and its libraries; the kernel needs the modules "
+                       "nft_chain_nat, nft_redir, nft_ct, nft_fib_inet and nft_reject_inet");
+    }
+    return fine("the proxy starts, and nftables takes its rules");
+}
+
 Diagnosis try_operator_config(const Settings& settings) {
     const policy::OperatorFile file = current_operator_file(settings);
     policy::decode_operator_config(file);
@@ -175,6 +187,7 @@ struct Check {
 constexpr Check checks[] = {
     {"seccomp", try_seccomp},
     {"landlock", try_landlock},
+    {"egress", try_egress},
     {"cgroups", try_cgroups},
     {"newuidmap", try_id_ranges},
     {"kvm", try_kvm},

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "oci/lifecycle/egress.hpp"
 #include "oci/lifecycle/landlock.hpp"
 #include "runtime/jail/report.hpp"
 #include "runtime/landlock/describe.hpp"
@@ -152,6 +153,23 @@ InspectedLayer examine_landlock(const Subject& subject) {
             }};
 }
 
+InspectedLayer examine_egress(const Subject& subject) {
+    const std::optional<EgressStatus> status = egress_status(subject.container);
+    if (!status) return {};
+    Names parts;
+    if (!status->policy.empty()) parts.push_back(status->policy);
+    if (!status->floor.empty()) parts.push_back("floor: " + status->floor);
+    if (!status->has_firewall) parts.emplace_back("the firewall has been removed");
+    parts.push_back(status->proxy != 0 ? fmt::format("proxy PID {}", status->proxy)
+                                       : "the proxy has died");
+    return {.in_force = status->has_firewall,
+            .detail = text::join(parts, "; "),
+            .facts = [found = *status](json::Writer& out) {
+                out.field("policy", found.policy).field("floor", found.floor);
+                out.field("proxyPid", found.proxy).field("log", found.log);
+            }};
+}
+
 struct Examiner {
     const char* name;
     InspectedLayer (*examine)(const Subject&);
@@ -169,6 +187,7 @@ constexpr Examiner examiners[] = {
     {"label", examine_label},
     {"cgroup", examine_cgroup},
     {"landlock", examine_landlock},
+    {"egress", examine_egress},
 };
 
 void find_process(Subject& subject, const sys::Process& init) {

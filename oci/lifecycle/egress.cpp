@@ -34,6 +34,11 @@ std::string netns_of(pid_t pid) {
     return fmt::format("/proc/{}/ns/net", pid);
 }
 
+bool has_firewall(const Container& container) {
+    return egress::has_firewall(
+        sys::open_at(FdRef::cwd(), netns_of(container.record().init.pid), O_RDONLY));
+}
+
 // 0 if the path leads nowhere.
 ino_t inode_at(const std::string& path) {
     struct stat status{};
@@ -117,7 +122,7 @@ GuardedNetns install(const EgressPlan& plan, const cgroup::Request& request,
     }
     const auto cgroups = cgroup::open(guard.cgroup);
     cgroups->create(request);
-    egress::NewProxy proxy(plan.launch, netns, plan.log, cgroups->entry());
+    egress::NewProxy proxy(plan.launch, netns, egress::open_log(plan.log), cgroups->entry());
     Undo stop([&] { egress::stop_proxy(proxy.process()); });
     guard.proxy = sys::identify(proxy.process().pid());
     guard.save(root);
@@ -232,8 +237,7 @@ void attach_egress(const EgressPlan& egress, const cgroup::Request& container_cg
 
 void require_firewall(const Container& container) {
     if (!container.record().has_egress) return;
-    const Fd netns = sys::open_at(FdRef::cwd(), netns_of(container.record().init.pid), O_RDONLY);
-    if (!egress::has_firewall(netns)) {
+    if (!has_firewall(container)) {
         throw Error("egress: the firewall has been removed from the container's network namespace");
     }
 }
@@ -244,6 +248,15 @@ void restrict_exec(const Container& container, jail::Plan& plan) {
     egress::restrict_process(plan);
     const auto membership = Membership::load(container.folder());
     if (membership) egress::set_variables(plan, membership->variables);
+}
+
+std::optional<EgressStatus> egress_status(const Container& container) {
+    const auto membership = Membership::load(container.folder());
+    if (!membership) return std::nullopt;
+    const auto guard = GuardedNetns::load(root_of(container), membership->netns);
+    if (!guard) throw Error("the record of its network namespace is gone");
+    return EgressStatus{guard->policy, guard->floor, guard->log, has_firewall(container),
+                        sys::find_process(guard->proxy).pid()};
 }
 
 void release_egress(const Container& container) {

@@ -34,6 +34,16 @@ void require_firewall(const Container& container);
 // The same, and gives a later process the restrictions and variables of the first.
 void restrict_exec(const Container& container, jail::Plan& plan);
 
+struct EgressStatus {
+    std::string policy;
+    std::string floor;
+    std::string log;
+    bool has_firewall = false;
+    pid_t proxy = 0;  // 0: it has died.
+};
+// Of a container whose first process is alive. Nothing if it has no policy.
+std::optional<EgressStatus> egress_status(const Container& container);
+
 // Once the container's processes have ended, however far create got.
 void release_egress(const Container& container);
 

@@ -4,7 +4,6 @@
 
 #include <csignal>
 
-#include "runtime/egress/log_files.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/self.hpp"
@@ -12,12 +11,11 @@
 
 namespace stockade::egress {
 
-NewProxy::NewProxy(const Launch& launch, FdRef netns, const std::string& log_path,
+NewProxy::NewProxy(const Launch& launch, FdRef netns, const LogFiles& log,
                    const cgroup::Entry& cgroups) {
     const std::string program = sys::companion_path(companion_name);
     sys::SocketPair control = sys::make_socket_pair();
     const Fd settings = sys::make_memory_file("egress", launch.encode());
-    const LogFiles log = open_log(log_path);
     // None of the engine's pipes, and none of its environment. The ID is for `ps`.
     process_ = sys::spawn({
         .path = program,

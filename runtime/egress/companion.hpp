@@ -3,6 +3,7 @@
 
 #include "runtime/cgroup/cgroup.hpp"
 #include "runtime/egress/launch.hpp"
+#include "runtime/egress/log_files.hpp"
 #include "runtime/sys/process.hpp"
 
 namespace stockade::egress {
@@ -12,7 +13,7 @@ inline constexpr const char* companion_name = "stockade-egress";
 // A new proxy. It does nothing before start(), and ends if we do, so it can be recorded first.
 class NewProxy {
 public:
-    NewProxy(const Launch& launch, FdRef netns, const std::string& log_path,
+    NewProxy(const Launch& launch, FdRef netns, const LogFiles& log,
              const cgroup::Entry& cgroups = {});
 
     const sys::Process& process() const { return process_; }

@@ -139,6 +139,11 @@ Resolvers choose_resolvers(const OperatorConfig& config, std::string_view resolv
     return chosen;
 }
 
+Resolvers host_resolvers(const OperatorConfig& config) {
+    const auto resolv_conf = sys::read_file_if_exists(FdRef::cwd(), "/etc/resolv.conf");
+    return choose_resolvers(config, resolv_conf.value_or(""), true);
+}
+
 std::string find_trusted_certificates() {
     for (const char* path : certificate_bundles) {
         if (::access(path, R_OK) == 0) return path;

@@ -18,6 +18,8 @@ std::vector<Secret> grant_secrets(const Policy& policy, const policy::OperatorCo
 // supplied it: an image's own could lead allowed names anywhere.
 Resolvers choose_resolvers(const policy::OperatorConfig& config, std::string_view resolv_conf,
                            bool dials_from_host);
+// The same where there is no container, with the host's search domains.
+Resolvers host_resolvers(const policy::OperatorConfig& config);
 
 // Where distributions keep their certificate bundle.
 inline constexpr const char* certificate_bundles[] = {

@@ -73,7 +73,10 @@ void write_report(FdRef file, const JailReport& report) {
 // A jailed child that waits just short of its program.
 class Jailed : jail::Supervision {
 public:
-    explicit Jailed(Compiled compiled) : compiled_(std::move(compiled)) {
+    Jailed(Compiled compiled, Extension* extension)
+        : compiled_(std::move(compiled)), extension_(extension) {
+        if (extension != nullptr) extension->adjust(compiled_.plan);
+        holds_mounts = extension != nullptr;
         foreground = true;
         lenient = true;
         if ((compiled_.plan.namespaces.create & CLONE_NEWPID) != 0) reaper_.emplace();
@@ -112,6 +115,10 @@ private:
         if (reaper_) reaper_->start();
     }
 
+    void on_mounted(const sys::Process& jailed) override {
+        if (extension_ != nullptr) extension_->on_mounted(jailed);
+    }
+
     void on_listener(const sys::Process&, std::string_view, FdRef listener) override {
         listener_ = Fd(sys::check(::fcntl(listener.get(), F_DUPFD_CLOEXEC, 0), "keep a listener"));
     }
@@ -148,6 +155,7 @@ private:
     }
 
     Compiled compiled_;
+    Extension* extension_;
     Fd listener_;
     std::vector<std::string> named_;
     std::optional<jail::Reaper> reaper_;  // It can end only after the child.
@@ -164,7 +172,8 @@ Compiled prepare(const JailConfig& config, const Obstacles& obstacles,
 
 }  // namespace
 
-int run_jailed(const JailConfig& config, const std::vector<std::string>& args, FdRef report_file) {
+int run_jailed(const JailConfig& config, const std::vector<std::string>& args, FdRef report_file,
+               Extension* extension) {
     const jail::Program program = program_of(args);
     if (is_switched_off(config)) run_unjailed(config, program, report_file);
 
@@ -172,11 +181,11 @@ int run_jailed(const JailConfig& config, const std::vector<std::string>& args, F
     Compiled hopeful = prepare(config, {}, program);
     std::optional<Jailed> jailed;
     try {
-        jailed.emplace(std::move(hopeful));
+        jailed.emplace(std::move(hopeful), extension);
     } catch (const Error&) {
         const Obstacles obstacles = find_obstacles();
         if (obstacles == Obstacles{}) throw;
-        jailed.emplace(prepare(config, obstacles, program));
+        jailed.emplace(prepare(config, obstacles, program), extension);
     }
     return jailed->run(config, report_file);
 }

@@ -2,12 +2,27 @@
 
 #include <stockade/jail.hpp>
 
-#include "runtime/sys/fd.hpp"
+#include "runtime/jail/plan.hpp"
+#include "runtime/sys/process.hpp"
 
 namespace stockade::library {
 
+// What the command adds to a jail that the library has no part in.
+class Extension {
+public:
+    Extension() = default;
+    Extension(const Extension&) = delete;
+    Extension& operator=(const Extension&) = delete;
+    virtual ~Extension() = default;
+
+    virtual void adjust(jail::Plan& plan) = 0;
+    // The jailed process waits, with its namespaces and mounts made.
+    virtual void on_mounted(const sys::Process& jailed) = 0;
+};
+
 // Runs a program in a jail, passes our signals on, and returns its exit code. The report is
 // written to `report_file`, if there is one, before the program starts.
-int run_jailed(const JailConfig& config, const std::vector<std::string>& args, FdRef report_file);
+int run_jailed(const JailConfig& config, const std::vector<std::string>& args, FdRef report_file,
+               Extension* extension = nullptr);
 
 }  // namespace stockade::library

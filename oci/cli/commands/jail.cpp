@@ -1,4 +1,5 @@
 #include "oci/cli/command.hpp"
+#include "oci/egress.hpp"
 #include "runtime/library/config.hpp"
 #include "runtime/library/run.hpp"
 #include "runtime/sys/file.hpp"
@@ -16,6 +17,7 @@ constexpr Flag flags[] = {
     {"profile", 0, "NAME", "the allowed system calls: default, or vmm (no execve, no connections)"},
     {"user", 0, "UID[:GID]", "for root: run as this unprivileged user"},
     {"share-net", 0, "", "keep the caller's network"},
+    {"egress", 0, "POLICY", "reach only these hosts, as in 'api.example.com *.example.org:443'"},
     {"strict", 0, "", "refuse to run if a layer cannot be had"},
     {"config-fd", 0, "N", "start from the JSON config on this descriptor"},
     {"report", 0, "FILE", "write each layer's outcome and each bind's place, as JSON"},
@@ -70,9 +72,15 @@ Fd open_report(const Arguments& arguments) {
                       [&] { return sys::open_at(FdRef::cwd(), *path, O_WRONLY | how, 0666); });
 }
 
-int run(const oci::Settings& /*settings*/, const Arguments& arguments) {
+int run(const oci::Settings& settings, const Arguments& arguments) {
     const JailConfig config = config_of(arguments);
-    return library::run_jailed(config, arguments.operands(), open_report(arguments));
+    std::optional<oci::JailEgress> egress;
+    if (arguments.has("egress")) {
+        if (config.share_network) throw Error("--egress and --share-net exclude each other");
+        egress.emplace(settings, text::join(arguments.values("egress"), " "));
+    }
+    return library::run_jailed(config, arguments.operands(), open_report(arguments),
+                               egress ? &*egress : nullptr);
 }
 
 }  // namespace

@@ -1,0 +1,35 @@
+// The egress proxy for commands that have no container.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "oci/settings.hpp"
+#include "runtime/egress/companion.hpp"
+#include "runtime/library/run.hpp"
+
+namespace stockade::oci {
+
+// `stockade jail --egress`. The jail has no network of its own, so the proxy dials from the
+// caller's, and it ends with this object.
+class JailEgress final : public library::Extension {
+public:
+    JailEgress(const Settings& settings, const std::string& written);
+    ~JailEgress() override;
+
+    void adjust(jail::Plan& plan) override;
+    void on_mounted(const sys::Process& jailed) override;
+
+private:
+    void stop();
+
+    egress::Launch launch_;
+    std::string log_;
+    std::string certificates_;  // Empty without secrets.
+    std::optional<egress::NewProxy> proxy_;
+};
+
+// For `doctor`: starts and stops a proxy in a throw-away namespace. Throws what went wrong.
+void try_egress_proxy();
+
+}  // namespace stockade::oci
