@@ -37,6 +37,8 @@ def parse_arguments() -> argparse.Namespace:
                         help="may be repeated (default: 6.12, or both for everything)")
     parser.add_argument("--selinux", action="store_true",
                         help="boot with SELinux, permissive, in place of AppArmor")
+    parser.add_argument("--hybrid", action="store_true",
+                        help="boot with cgroup v1 controllers in place of cgroup v2")
     parser.add_argument("--short", action="store_true", help="only the part that CI runs")
     parser.add_argument("--shell", metavar="COMMAND", help="run this in place of pytest")
     parser.add_argument("--show", action="append", default=[], type=Path, metavar="DIR",
@@ -46,13 +48,15 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def qemu_command(image: Path, kernel: str, selinux: bool, share: Path,
+def qemu_command(image: Path, kernel: str, selinux: bool, hybrid: bool, share: Path,
                  shown: list[Path]) -> list[str]:
     def escaped(path: Path) -> str:
         return str(path).replace(",", ",,")
 
     virtfs = "local,security_model=none,multidevs=remap"
     options = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests"
+    if hybrid:
+        options += " systemd.unified_cgroup_hierarchy=0"
     command = [
         # The model "max" lets the guest load kvm_amd.
         "qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-m", "3072",
@@ -89,7 +93,8 @@ def boot(options: argparse.Namespace, kernel: str, selinux: bool, command: str) 
             + f"chmod o+x /root; cd {shlex.quote(str(PROJECT))} || exit\n{command}\n")
         # TMPDIR is where QEMU keeps the disk's changes.
         qemu = subprocess.Popen(["timeout", "--foreground", str(options.timeout),
-                                 *qemu_command(image, kernel, selinux, Path(share), shown)],
+                                 *qemu_command(image, kernel, selinux, options.hybrid,
+                                               Path(share), shown)],
                                 stdin=subprocess.DEVNULL, env={**os.environ, "TMPDIR": str(job)})
         with subprocess.Popen(["tail", "-n+1", "-f", f"--pid={qemu.pid}", job / "out"]):
             try:

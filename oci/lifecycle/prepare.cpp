@@ -103,7 +103,9 @@ Prepared prepare(const Settings& settings, const CreateRequest& request) {
     bundle::apply_policies(prepared.plan, prepared.policies);
     prepared.egress =
         plan_egress(settings.root, request.id, spec, prepared.policies, prepared.plan);
-    for (const std::string& note : location.notes) prepared.plan.notes.push_back({"cgroups", note});
+    for (const auto& note : location.notes) {
+        prepared.plan.notes.push_back({"cgroups", note.text, note.warn});
+    }
 
     jail::Root& root = prepared.plan.root.value();
     require_directory(source, root.path);

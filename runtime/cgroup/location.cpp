@@ -64,7 +64,9 @@ void check_device_rules(const Request& request, Location& location) {
         throw Error("linux.resources.devices: this host has no devices cgroup");
     }
     if (!request.resources.devices.empty()) {
-        location.notes.emplace_back("device rules are not applied: that takes root and a cgroup");
+        // Engines send them regardless, and would show a warning as the container's output.
+        location.notes.push_back(
+            {.text = "device rules are not applied: that takes root and a cgroup", .warn = false});
     }
 }
 
@@ -137,7 +139,9 @@ Location Location::read(json::Node node) {
 Location locate(const Request& request) {
     Location location{.token = sys::random_hex(8)};
     place_directories(request, location);
-    location.notes = obsolete_limits(request.resources, location.on_v2_host());
+    for (std::string& text : obsolete_limits(request.resources, location.on_v2_host())) {
+        location.notes.push_back({std::move(text)});
+    }
     require_controllers(location, settings_for(request.resources, location));
     check_device_rules(request, location);
     if (request.intel_rdt) {

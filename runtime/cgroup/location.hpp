@@ -62,7 +62,11 @@ struct Location {
     bool user_bus = false;
     std::optional<ResctrlGroup> resctrl;
     // What was asked for and is done without, for the report. Not saved.
-    std::vector<std::string> notes;
+    struct Note {
+        std::string text;
+        bool warn = true;
+    };
+    std::vector<Note> notes;
 
     bool on_v2_host() const { return !directories.empty() && directories[0].hierarchy.empty(); }
     // Null if the container has no cgroup for that controller.
