@@ -39,10 +39,11 @@ std::optional<std::string> nearest_path(FdRef root, const std::string& path) {
 
 // Engines take "no such file" in a failed create to mean that the program is missing.
 [[noreturn]] void refuse_missing(FdRef root, const Ruleset& ruleset, const PathRule& rule) {
-    const std::string name = rule.word.substr(0, rule.word.size() - rule.path.size());
+    const std::string name = rule.word.substr(0, rule.word.find('/'));
     std::string advice = R"(set "optional": true)";
     if (!name.empty()) {
-        advice = fmt::format("write '{}?:{}'", name.substr(0, name.size() - 1), rule.path);
+        advice = fmt::format("write '{}?:{}'", name.substr(0, name.size() - 1),
+                             rule.word.substr(name.size()));
     }
     std::string cause = "the path does not exist";
     try {

@@ -7,6 +7,7 @@
 
 #include "runtime/library/config.hpp"
 #include "runtime/library/files.hpp"
+#include "runtime/library/landlock.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/log.hpp"
 #include "runtime/sys/text.hpp"
@@ -55,6 +56,7 @@ public:
         add_namespaces();
         add_root();
         add_landlock();
+        add_policies(result_, config_, mounts_);
         add_privileges();
         add_filter(name_blocked);
         for (const auto& [reason, layers] : missing_) {
@@ -222,6 +224,10 @@ JailReport conclude(const JailConfig& config, Compiled compiled, const jail::Rep
     std::vector<JailReport::Layer>& layers = compiled.report.layers;
     for (const std::string& shortfall : compiled.shortfalls)
         log::warn("the jail has {}", shortfall);
+    // A jail that is spawned has logged its notes already.
+    for (const jail::Note& note : compiled.plan.notes) {
+        if (note.warn && !compiled.plan.program) log::warn("{}", note.text);
+    }
     for (const jail::Report::Entry& entry : verified.layers) {
         if (entry.outcome != jail::Report::Outcome::failed) continue;
         const std::string message =

@@ -64,6 +64,11 @@ JailConfig& JailConfig::allow_syscall(std::string name) {
     return *this;
 }
 
+JailConfig& JailConfig::add_landlock(std::string policy) {
+    landlock.push_back(std::move(policy));
+    return *this;
+}
+
 std::string JailConfig::to_json() const {
     json::Writer out;
     out.object([&] {
@@ -81,6 +86,7 @@ std::string JailConfig::to_json() const {
         if (user)
             out.key("user").object([&] { out.field("uid", user->uid).field("gid", user->gid); });
         out.key("extraSyscalls").list(extra_syscalls);
+        if (!landlock.empty()) out.key("landlock").list(landlock);
         out.field("shareNetwork", share_network).field("strict", strict);
         out.field("deferFilter", defer_filter).field("noJail", no_jail);
     });
@@ -95,11 +101,12 @@ JailConfig JailConfig::from_json(const std::string& text, const std::string& sou
     if (version.integer<int>() != format_version) {
         version.reject(fmt::format("this build reads only version {}", format_version));
     }
-    root.allow_only({"version", "profile", "mounts", "user", "extraSyscalls", "shareNetwork",
-                     "strict", "deferFilter", "noJail"});
+    root.allow_only({"version", "profile", "mounts", "user", "extraSyscalls", "landlock",
+                     "shareNetwork", "strict", "deferFilter", "noJail"});
     JailConfig config{.profile = decode_choice<Profile>(root["profile"], profile_names),
                       .mounts = root["mounts"].list(decode_mount),
                       .extra_syscalls = root["extraSyscalls"].strings(),
+                      .landlock = root["landlock"].strings(),
                       .share_network = root["shareNetwork"].boolean(),
                       .strict = root["strict"].boolean(),
                       .defer_filter = root["deferFilter"].boolean(),

@@ -18,6 +18,7 @@ constexpr Flag flags[] = {
     {"user", 0, "UID[:GID]", "for root: run as this unprivileged user"},
     {"share-net", 0, "", "keep the caller's network"},
     {"egress", 0, "POLICY", "reach only these hosts, as in 'api.example.com *.example.org:443'"},
+    {"landlock", 0, "WORDS", "narrow the jail by a Landlock policy, as in 'rx:/usr connect:443'"},
     {"strict", 0, "", "refuse to run if a layer cannot be had"},
     {"config-fd", 0, "N", "start from the JSON config on this descriptor"},
     {"report", 0, "FILE", "write each layer's outcome and each bind's place, as JSON"},
@@ -55,6 +56,8 @@ JailConfig config_of(const Arguments& arguments) {
         config.profile = vmm ? Profile::vmm : Profile::standard;
     }
     if (const auto user = arguments.value("user")) config.user = parse_user(*user);
+    if (arguments.has("landlock"))
+        config.add_landlock(text::join(arguments.values("landlock"), " "));
     config.share_network |= arguments.is_on("share-net");
     config.strict |= arguments.is_on("strict");
     config.no_jail |= arguments.is_on("no-jail");

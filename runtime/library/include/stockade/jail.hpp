@@ -39,6 +39,9 @@ struct JailConfig {
     JailConfig& map_to_user(uid_t uid, gid_t gid);
     // Adds a call, with any arguments, to the process's profile.
     JailConfig& allow_syscall(std::string name);
+    // Narrows the jail by a Landlock policy, as in "rx:/usr rw:/data connect:443", whose paths are
+    // the jail's. An access must be allowed by every policy that is added.
+    JailConfig& add_landlock(std::string policy);
 
     // The versioned form that a spawner hands to its child.
     std::string to_json() const;
@@ -48,6 +51,7 @@ struct JailConfig {
     std::vector<Mount> mounts;  // Besides /dev/null, /dev/zero, /dev/urandom, and /dev/kvm for vmm.
     std::optional<User> user;
     std::vector<std::string> extra_syscalls;
+    std::vector<std::string> landlock;
     bool share_network = false;
     bool strict = false;        // A layer that cannot be had is an error, not a warning.
     bool defer_filter = false;  // Leaves the profile to apply_process_filter().

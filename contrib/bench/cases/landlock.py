@@ -1,0 +1,33 @@
+"""What a Landlock policy adds to a container's life cycle."""
+
+import ctypes
+from functools import partial
+
+from contrib.bench.harness import Bench
+
+RULES = 20
+
+
+def kernel_abi() -> int:
+    create_ruleset, version = 444, 1
+    return int(ctypes.CDLL(None).syscall(create_ruleset, None, ctypes.c_size_t(0), version))
+
+
+def measure(bench: Bench) -> None:
+    abi = kernel_abi()
+    if abi < 1:
+        return
+    for index in range(RULES):
+        (bench.rootfs / f"srv/data{index}").mkdir(parents=True, exist_ok=True)
+    paths = ["rx:/bin", "ro:/etc", "ro:/proc", "rw:/tmp", *(f"ro:/srv/data{i}" for i in range(16))]
+    policies = {"no annotation": [], f"{RULES} paths": [*paths, f"abi={min(abi, 3)}"]}
+    if abi >= 4:
+        # A port rule brings a seccomp filter with it.
+        policies[f"{RULES - 2} paths, 2 ports"] = [*paths[:-2], "connect:443", "bind:8080"]
+    jobs = {}
+    for name, words in policies.items():
+        config = bench.engine_config()
+        if words:
+            config.setdefault("annotations", {})["io.stockade.landlock"] = " ".join(words)
+        jobs[name] = partial(bench.ours.life_cycle, bench.bundle(config))
+    bench.compare("create, start, delete", jobs)

@@ -1,0 +1,61 @@
+#include "runtime/library/landlock.hpp"
+
+#include "runtime/jail/landlock.hpp"
+#include "runtime/landlock/compile.hpp"
+#include "runtime/policy/landlock.hpp"
+#include "runtime/sys/path.hpp"
+#include "runtime/sys/text.hpp"
+
+namespace stockade::library {
+namespace {
+
+using Path = policy::Landlock::Path;
+
+// Rules name paths in the jail. Without a root of its own, those are found at the binds' sources.
+std::vector<Path> on_the_host(const std::vector<Path>& rules,
+                              const std::vector<ResolvedMount>& mounts) {
+    std::vector<Path> moved;
+    for (const Path& rule : rules) {
+        const std::string path = sys::clean_path(rule.path);
+        const ResolvedMount* holder = nullptr;
+        for (const ResolvedMount& mount : mounts) {
+            if (sys::is_within(path, mount.destination)) {
+                holder = &mount;
+            } else if (mount.is_bind() && sys::is_within(mount.destination, path)) {
+                moved.push_back({mount.source, rule.access, rule.optional, rule.word});
+            }
+        }
+        if (holder == nullptr || !holder->is_bind()) continue;
+        const std::string below = path.substr(holder->destination.size());
+        moved.push_back(
+            {sys::clean_path(holder->source + "/" + below), rule.access, rule.optional, rule.word});
+    }
+    return moved;
+}
+
+}  // namespace
+
+void add_policies(Compiled& compiled, const JailConfig& config,
+                  const std::vector<ResolvedMount>& mounts) {
+    if (config.landlock.empty()) return;
+    jail::Plan& plan = compiled.plan;
+    bool in_force = false;
+    std::vector<std::string> dropped;
+    for (const std::string& text : config.landlock) {
+        policy::Landlock asked =
+            policy::parse_landlock(policy::read_policy("the jail's policy", text));
+        if (!plan.root) asked.paths = on_the_host(asked.paths, mounts);
+        jail::add_landlock(plan, asked);
+        const landlock::Ruleset& added = plan.landlock.back();
+        in_force = in_force || added.handled.any();
+        if (added.dropped.any()) {
+            dropped.push_back("does not restrict " +
+                              landlock::describe_lack(added.dropped, added.kernel_abi));
+        }
+    }
+    using enum JailReport::Outcome;
+    compiled.report.layers.push_back(
+        {"landlock", in_force ? applied : skipped, text::join(dropped, "; ")});
+}
+
+}  // namespace stockade::library

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "runtime/library/compile.hpp"
+#include "runtime/library/files.hpp"
+
+namespace stockade::library {
+
+// Adds the config's own Landlock policies to a plan whose root is decided, and to its report.
+void add_policies(Compiled& compiled, const JailConfig& config,
+                  const std::vector<ResolvedMount>& mounts);
+
+}  // namespace stockade::library
