@@ -34,14 +34,15 @@ bool takes_label(const std::string& type) {
     return type != "proc" && type != "sysfs" && type != "mqueue" && type != "cgroup2";
 }
 
+void note(const jail::Mount& mount, std::string_view text, jail::Plan& plan) {
+    plan.notes.push_back({.layer = "mounts", .text = fmt::format("{}: {}", mount.origin, text)});
+}
+
 void compile_data(const Mount& mount, const MountOptions& parsed, const std::string& label,
                   jail::Mount& out, jail::Plan& plan) {
     std::string data = text::join(parsed.data, ",");
     if (parsed.kind == Kind::bind) {
-        if (data.empty()) return;
-        plan.notes.push_back(
-            {.layer = "mounts",
-             .text = fmt::format("{}: a bind mount ignores '{}'", out.origin, data)});
+        if (!data.empty()) note(out, fmt::format("a bind mount ignores '{}'", data), plan);
         return;
     }
     const bool writable = (parsed.flags & MS_RDONLY) == 0;
@@ -56,6 +57,7 @@ jail::Mount compile_mount(const Spec& spec, size_t index, const Options& options
     const Mount& mount = spec.mounts[index];
     const MountOptions parsed = parse_mount_options(mount);
     const bool is_new = parsed.kind == Kind::filesystem;
+    const bool is_tmpfs = is_new && mount.type == "tmpfs";
     jail::Mount out{
         .kind = parsed.kind,
         .origin = fmt::format("{}: mounts[{}]", options.source, index),
@@ -66,19 +68,18 @@ jail::Mount compile_mount(const Spec& spec, size_t index, const Options& options
         .attributes = is_new ? jail::MountAttributes{} : parsed.attributes,
         .recursive_attributes = parsed.recursive_attributes,
         .propagation = parsed.propagation,
-        .copy_up = parsed.copy_up,
-        .inherit_mode = is_new && mount.type == "tmpfs" && !has_option(parsed, "mode=")};
+        .copy_up = is_tmpfs && parsed.copy_up,
+        .inherit_mode = is_tmpfs && !has_option(parsed, "mode=")};
     compile_data(mount, parsed, spec.linux.mount_label, out, plan);
 
     if (parsed.id_map != MountOptions::IdMap::none) {
         out.id_mapping = {.maps = mount.mappings,
                           .recursive = parsed.id_map == MountOptions::IdMap::recursive};
     }
+    if (parsed.copy_up && !is_tmpfs) note(out, "ignoring tmpcopyup, which is for a tmpfs", plan);
     if (!mount.destination.starts_with('/')) {
-        plan.notes.push_back({.layer = "mounts",
-                              .text = fmt::format("{}: a relative destination is deprecated; "
-                                                  "using '{}'",
-                                                  out.origin, out.destination)});
+        note(out, fmt::format("a relative destination is deprecated; using '{}'", out.destination),
+             plan);
     }
     return out;
 }

@@ -117,9 +117,9 @@ void check_net_devices(const Linux& linux, Problems& problems) {
 void check_devices(const Linux& linux, Problems& problems) {
     for (size_t i = 0; i < linux.devices.size(); ++i) {
         const std::string& path = linux.devices[i].path;
-        if (!path.starts_with('/') || sys::clean_path(path) == "/") {
-            problems.add(fmt::format("linux.devices[{}].path", i),
-                         "'{}' is not the absolute path of a file", path);
+        if (sys::clean_path(path) == "/") {
+            problems.add(fmt::format("linux.devices[{}].path", i), "'{}' is not the path of a file",
+                         path);
         }
     }
 }

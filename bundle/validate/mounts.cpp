@@ -77,9 +77,6 @@ void check_mounts(const Spec& spec, Problems& problems) {
         if (options.kind == Kind::filesystem && mount.type.empty()) {
             problems.add(field(i, ".type"), "is required unless the options have bind or rbind");
         }
-        if (options.copy_up && (options.kind != Kind::filesystem || mount.type != "tmpfs")) {
-            problems.add(field(i, ".options"), "tmpcopyup is only for a tmpfs");
-        }
         if (options.id_map != MountOptions::IdMap::none) {
             check_id_mapping(spec, i, options.kind, problems);
         }

@@ -104,8 +104,6 @@ RULES = [
      "mounts[0].options: 'nosiud' is not an option of a bind mount (did you mean 'nosuid'?)"),
     ("mounts", [bind(".", "/a")], [bind("", "/a")], "mounts[0].source: a bind mount needs one"),
     ("mounts", [tmpfs("/a")], [{"destination": "/a"}], "mounts[0].type: is required"),
-    ("mounts", [tmpfs("/a", "tmpcopyup")], [bind("/", "/a", "tmpcopyup")],
-     "mounts[0].options: tmpcopyup is only for a tmpfs"),
     ("mounts", [{**bind("/", "/a", "idmap"), "uidMappings": ONE_ID, "gidMappings": ONE_ID}],
      [bind("/", "/a", "idmap")], "mounts[0]: an id-mapped mount needs"),
     ("mounts", [{**bind("/", "/a"), "uidMappings": ONE_ID, "gidMappings": ONE_ID}],
@@ -114,6 +112,8 @@ RULES = [
      "linux.namespaces[5].type: pid is listed twice"),
     ("linux.namespaces", [{"type": "network"}], [{"type": "net"}],
      "linux.namespaces[0].type: unknown value 'net'"),
+    ("linux.namespaces", [{"type": "pid", "path": "/proc/self/ns/pid"}],
+     [{"type": "pid", "path": "rootfs"}], "linux.namespaces[0].path: 'rootfs' is not an absolute"),
     ("linux.uidMappings", [], ONE_ID, "linux.uidMappings: needs a user namespace"),
     ("linux.timeOffsets", {}, {"boottime": {"secs": 1}}, "linux.timeOffsets: needs a new time"),
     ("linux.sysctl", {"kernel.shmmax": "1"}, {"kernel.panic": "1"},
@@ -130,8 +130,8 @@ RULES = [
      "linux.netDevices.a: 'eeeeeeeeeeeeeeee' is not the name of a network interface"),
     ("linux.devices", [{"path": "/a", "type": "u"}], [{"path": "/a", "type": "a"}],
      "linux.devices[0].type: unknown value 'a'"),
-    ("linux.devices", [{"path": "/a", "type": "p"}], [{"path": "a", "type": "p"}],
-     "linux.devices[0].path: 'a' is not"),
+    ("linux.devices", [{"path": "/a", "type": "p"}], [{"path": "/", "type": "p"}],
+     "linux.devices[0].path: '/' is not"),
     ("linux.maskedPaths", ["/a"], ["a"], "linux.maskedPaths[0]: 'a' is not an absolute path"),
     ("linux.readonlyPaths", ["/a"], ["a"], "linux.readonlyPaths[0]: 'a' is not an absolute path"),
     ("linux.rootfsPropagation", "", "share", "linux.rootfsPropagation: unknown value 'share'"),
@@ -238,6 +238,7 @@ def test_all_problems_are_listed_at_once_and_each_once(validate):
     ({"mounts": [tmpfs("a")]}, "a relative destination is deprecated; using '/a'"),
     ({"mounts": [bind("/", "/a", "size=1k")]}, "a bind mount ignores 'size=1k'"),
     ({"mounts": [tmpfs("/a", "NOSUID", "noswap")]}, "filesystem (did you mean 'nosuid'?)"),
+    ({"mounts": [bind("/", "/a", "tmpcopyup")]}, "ignoring tmpcopyup"),
     ({"mounts": [bind("absent", "/a")]}, "mounts[0].source: 'absent': no such file"),
 ])
 def test_a_warning_leaves_the_config_valid(validate, changes, warning):
@@ -352,8 +353,7 @@ def test_a_config_accepts_all_that_features_lists(validate, runtime):
         "linux.namespaces": [{"type": kind} for kind in linux["namespaces"]],
         "hooks": {stage: [{"path": "/a"}] for stage in features["hooks"]},
         "process.capabilities.bounding": linux["capabilities"],
-        "mounts": [tmpfs("/a", option) if option == "tmpcopyup" else bind("/", "/a", option)
-                   for option in features["mountOptions"]],
+        "mounts": [bind("/", "/a", option) for option in features["mountOptions"]],
         "linux.seccomp": {"defaultAction": "SCMP_ACT_ALLOW", "listenerPath": "/a",
                           "syscalls": rules, "flags": filters["supportedFlags"]},
     })
