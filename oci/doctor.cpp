@@ -12,6 +12,7 @@
 #include "oci/egress.hpp"
 #include "oci/engines.hpp"
 #include "oci/lifecycle/policies.hpp"
+#include "oci/snapshot_support.hpp"
 #include "runtime/cgroup/host.hpp"
 #include "runtime/library/obstacles.hpp"
 #include "runtime/seccomp/builtin.hpp"
@@ -191,6 +192,8 @@ constexpr Check checks[] = {
     {"cgroups", try_cgroups},
     {"newuidmap", try_id_ranges},
     {"kvm", try_kvm},
+    {"snapshots", try_snapshots},
+    {"criu", try_criu},
     {"operator-config", try_operator_config, "mend the file, or remove it"},
 };
 

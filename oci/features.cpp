@@ -5,6 +5,7 @@
 #include "bundle/spec/words.hpp"
 #include "oci/version.hpp"
 #include "runtime/seccomp/compile.hpp"
+#include "runtime/snapshot/records.hpp"
 #include "runtime/sys/json_writer.hpp"
 #include "runtime/sys/landlock.hpp"
 #include "runtime/sys/text.hpp"
@@ -65,6 +66,8 @@ std::string features_document() {
             out.field("io.github.seccomp.libseccomp.version", seccomp::library_version());
             out.field("io.stockade.version", version()).field("io.stockade.commit", commit());
             out.field("io.stockade.landlock.abi", std::to_string(sys::landlock::newest_abi));
+            out.field("io.stockade.snapshot.format", std::to_string(snapshot::store_format));
+            out.field("org.opencontainers.runc.checkpoint.enabled", "true");
             out.field("io.stockade.egress.protocols", "dns,http,tcp,tls");
         });
         out.key("potentiallyUnsafeConfigAnnotations").array([&] {

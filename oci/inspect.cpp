@@ -7,6 +7,7 @@
 
 #include "oci/lifecycle/egress.hpp"
 #include "oci/lifecycle/landlock.hpp"
+#include "oci/snapshot_support.hpp"
 #include "runtime/jail/report.hpp"
 #include "runtime/landlock/describe.hpp"
 #include "runtime/sys/file.hpp"
@@ -188,6 +189,7 @@ constexpr Examiner examiners[] = {
     {"cgroup", examine_cgroup},
     {"landlock", examine_landlock},
     {"egress", examine_egress},
+    {"snapshot", [](const Subject& subject) { return inspect_snapshot(subject.container); }, false},
 };
 
 void find_process(Subject& subject, const sys::Process& init) {

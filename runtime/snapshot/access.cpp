@@ -9,6 +9,7 @@
 #include "runtime/sys/capabilities.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/passwd.hpp"
 #include "runtime/sys/process.hpp"
 #include "runtime/sys/text.hpp"
 #include "runtime/sys/undo.hpp"
@@ -29,17 +30,11 @@ Table read_colon_table(const std::string& path) {
     return rows;
 }
 
-std::string user_name(const std::string& uid) {
-    for (const auto& row : read_colon_table("/etc/passwd")) {
-        if (row[2] == uid) return row[0];
-    }
-    return uid;
-}
-
 // `kind` is "uid" or "gid".
 void map_ids(pid_t child, const std::string& kind, unsigned own_id) {
     const std::string uid = std::to_string(::geteuid());
-    const std::string name = user_name(uid);
+    const std::string passwd = sys::read_file_if_exists(FdRef::cwd(), "/etc/passwd").value_or("");
+    const std::string name = sys::find_user_name(passwd, ::geteuid()).value_or(uid);
     const std::string own = std::to_string(own_id);
     const std::string tool = "new" + kind + "map";
     std::vector<std::string> args{tool, std::to_string(child), own, own, "1"};

@@ -44,15 +44,17 @@ Policy read_words(const policy::Written& written) {
 }
 
 [[noreturn]] void throw_not_granted(std::string_view what, const policy::OperatorConfig& config) {
-    throw Error(
-        R"(the operator has not granted {}; put {{"snapshots": {{"enabled": true, "byName": true}}}} in {})",
-        what, config.path);
+    throw Error("the operator has not granted {}; {}", what, grant_advice(config));
 }
 
 }  // namespace
 
 Policy read_policy(const policy::Written& written) {
     return written.is_json() ? read_json(written) : read_words(written);
+}
+
+std::string grant_advice(const policy::OperatorConfig& config) {
+    return R"(put {"snapshots": {"enabled": true, "byName": true}} in )" + config.path;
 }
 
 StoreOptions granted_store(const policy::OperatorConfig& config, const std::string& pod_namespace) {

@@ -16,7 +16,10 @@ struct Policy {
 
 Policy read_policy(const policy::Written& written);
 
-// These throw, with the lines to add and where, if the grant is missing.
+// The lines to add, and where.
+std::string grant_advice(const policy::OperatorConfig& config);
+
+// These throw, with that advice, if the grant is missing.
 StoreOptions granted_store(const policy::OperatorConfig& config, const std::string& pod_namespace);
 void require_grants(const Policy& wanted, const policy::OperatorConfig& config);
 

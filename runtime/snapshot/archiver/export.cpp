@@ -1,10 +1,9 @@
-#include <archive.h>
 #include <archive_entry.h>
 
 #include <map>
 #include <memory>
 
-#include "runtime/snapshot/archiver/archive.hpp"
+#include "runtime/snapshot/archiver/tar_writer.hpp"
 #include "runtime/sys/log.hpp"
 
 namespace stockade::snapshot {
@@ -22,21 +21,8 @@ Entry make_entry(const std::string& path, mode_t mode) {
 
 class Exporter {
 public:
-    Exporter(const Node& root, const IdTranslator& ids)
-        : ids_(ids), progress_("exporting", [&root] { return measure(root); }) {}
-
-    void open(FdRef output, Compression compression) {
-        check(archive_write_set_format_pax(tar_.get()));
-        // File names are bytes, not text in the locale's encoding.
-        check(archive_write_set_format_option(tar_.get(), "pax", "hdrcharset", "BINARY"));
-        if (compression == Compression::gzip) {
-            check(archive_write_add_filter_gzip(tar_.get()));
-            check(archive_write_set_filter_option(tar_.get(), "gzip", "timestamp", nullptr));
-        }
-        if (compression == Compression::zstd) check(archive_write_add_filter_zstd(tar_.get()));
-        check(archive_write_set_bytes_in_last_block(tar_.get(), 1));
-        check(archive_write_open_fd(tar_.get(), output.get()));
-    }
+    Exporter(const Node& root, const IdTranslator& ids, TarWriter& tar)
+        : ids_(ids), tar_(tar), progress_("exporting", [&root] { return measure(root); }) {}
 
     // `dir` is empty or ends in a slash.
     void add(const Node& node, const std::string& dir) {
@@ -59,21 +45,9 @@ public:
         }
     }
 
-    void close() { check(archive_write_close(tar_.get())); }
-    // Without its end mark, a reader of the pipe is less likely to take a part for the whole.
-    void abandon() { archive_write_fail(tar_.get()); }
-
 private:
-    void check(la_ssize_t result) const {
-        if (result >= 0) return;
-        const char* message = archive_error_string(tar_.get());
-        const int number = archive_errno(tar_.get());
-        if (number > 0 && number != EILSEQ) throw SysError(number, "write the archive");
-        throw Error("write the archive: {}", message != nullptr ? message : "failed");
-    }
-
     void put(const Entry& entry) {
-        check(archive_write_header(tar_.get(), entry.get()));
+        tar_.begin(entry.get());
         progress_.reach(done_ += block_size);
     }
 
@@ -144,7 +118,6 @@ private:
         return std::min<size_t>(buffer_.size(), end - position);
     }
 
-    // libarchive wants to be handed the bytes of a hole, and drops them unread.
     void pass_hole(off_t& position, off_t end) {
         while (position < end) position += pass(step(position, end));
     }
@@ -159,17 +132,15 @@ private:
     }
 
     off_t pass(size_t count) {
-        const la_ssize_t taken = archive_write_data(tar_.get(), buffer_.data(), count);
-        check(taken);
+        const auto taken = static_cast<off_t>(tar_.write({buffer_.data(), count}));
         if (taken == 0) throw SysError(ESTALE, "copy a file that shrinks");
         return taken;
     }
 
     const IdTranslator& ids_;
+    TarWriter& tar_;
     Progress progress_;
     std::uint64_t done_ = 0;
-    std::unique_ptr<archive, decltype(&archive_write_free)> tar_{archive_write_new(),
-                                                                 archive_write_free};
     std::map<std::pair<dev_t, ino_t>, std::string> links_;
     std::vector<char> buffer_ = std::vector<char>(size_t{1} << 20);
 };
@@ -178,15 +149,9 @@ private:
 
 void write_archive(const Node& root, const IdTranslator& ids, FdRef output,
                    Compression compression) {
-    Exporter exporter(root, ids);
-    try {
-        exporter.open(output, compression);
-        exporter.add(root, "");
-        exporter.close();
-    } catch (const Error&) {
-        exporter.abandon();
-        throw;
-    }
+    TarWriter tar(output, compression);
+    Exporter(root, ids, tar).add(root, "");
+    tar.close();
 }
 
 }  // namespace stockade::snapshot
