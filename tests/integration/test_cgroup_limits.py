@@ -4,6 +4,7 @@ import json
 import os
 
 import pytest
+from harness import host
 from harness.cgroups import (MEMORY_HOG, MIB, UNUSED_MAJOR, add_test_devices, any_disk, cpu_limit,
                              memory_limit, pick, value, values)
 
@@ -38,6 +39,22 @@ def test_limits_that_only_v1_has(bundle):
     assert value(container, "memory.swappiness") == "0"
     assert value(container, "memory.kmem.tcp.limit_in_bytes") == str(8 * MIB)
     assert "oom_kill_disable 1" in value(container, "memory.oom_control")
+
+
+@pytest.mark.cgroup("v1", "hybrid")
+@pytest.mark.parametrize("resources, file, line", [
+    ({"hugepageLimits": [{"pageSize": "2MB", "limit": 4 * MIB}]},
+     "hugetlb.2MB.limit_in_bytes", str(4 * MIB)),
+    ({"network": {"classID": 1048577}}, "net_cls.classid", "1048577"),
+    ({"network": {"priorities": [{"name": "lo", "priority": 5}]}}, "net_prio.ifpriomap", "lo 5"),
+])
+def test_a_rarer_v1_controller_is_used_or_missed(bundle, resources, file, line):
+    controller = file.split(".")[0]
+    bundle.linux["resources"] = resources
+    if controller in host.cgroups_of("self"):
+        assert line in value(bundle.create(), file).splitlines()
+    else:
+        bundle.refused(f"no {controller} cgroup")
 
 
 @pytest.mark.cgroup("v2")
