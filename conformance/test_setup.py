@@ -7,16 +7,16 @@ from pathlib import Path
 from conformance.support.engines import BUSYBOX, Client, Ctr, Podman
 from conformance.support.shell import run
 
+DROP_IN = Path("/etc/containers/containers.conf.d/stockade.conf")
 HARDENED = ["--annotation=io.stockade.jail=hardened", BUSYBOX]
 PROBE = ["grep", "NoNewPrivs", "/proc/self/status"]
 
 
 def check_podman(podman: Podman, runtime: Path) -> None:
-    Path("/etc/containers/containers.conf.d/stockade.conf").write_text(
-        run(runtime, "setup", "podman").stdout)
-    assert podman.run(*HARDENED, *PROBE).stdout == "NoNewPrivs:\t1\n"
-    podman.run("--cgroups=disabled", BUSYBOX, "true")
-    podman("run", "--detach", "--name=c", BUSYBOX, "sleep", "999")
+    DROP_IN.write_text(run(runtime, "setup", "podman").stdout)
+    assert podman.run("--network=none", *HARDENED, *PROBE).stdout == "NoNewPrivs:\t1\n"
+    podman.run("--network=none", "--cgroups=disabled", BUSYBOX, "true")
+    podman("run", "--detach", "--name=c", "--network=none", BUSYBOX, "sleep", "999")
     assert podman("exec", "c", "missing", check=False).returncode == 127
 
 
@@ -26,6 +26,9 @@ def test_podman_4(any_podman: Podman, runtime: Path) -> None:
 
 def test_podman_5(conda: Path, runtime: Path, busybox_layer: Path, tmp_path: Path) -> None:
     podman = Podman(runtime, programs=conda / "podman5/bin")
+    # conda's build looks for both files under its own prefix.
+    podman.prefix[1:1] = ["CONTAINERS_CONF=/etc/containers/containers.conf",
+                          f"CONTAINERS_CONF_OVERRIDE={DROP_IN}"]
     # Its database is of another kind than Podman 4's.
     podman.prefix += [f"--root={tmp_path}/storage", "--runroot=/run/podman5/storage",
                       "--tmpdir=/run/podman5/tmp"]

@@ -4,12 +4,7 @@ add_custom_target(product DEPENDS stockade stockade-jail)
 
 # The runtime looks for its companions at ../libexec/stockade, so these two folders are fixed.
 install(TARGETS stockade DESTINATION bin)
-foreach(companion stockade-egress stockade-snapshot stockade-systemd)
-  if(TARGET ${companion})
-    add_dependencies(product ${companion})
-    install(TARGETS ${companion} DESTINATION libexec/stockade)
-  endif()
-endforeach()
+install(TARGETS ${companions} DESTINATION libexec/stockade)
 
 # Under this name the runtime reads the operator config strict.json.
 set(strict_link ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/stockade.strict)

@@ -1,0 +1,90 @@
+#!/bin/bash
+# Builds Stockade and takes a busybox container through its life, with Landlock and an egress
+# policy. Run it as root or with sudo installed. After the build it uses no network.
+set -euo pipefail
+project=$(dirname "$(realpath "$0")")/..
+
+if [ "${1:-}" != --built ]; then
+  "$project/contrib/install-packages.sh" build demo
+  "$project/contrib/build.sh"
+  # In a network namespace of its own, where a local web server can play the Internet.
+  isolated=(unshare --net "$project/contrib/demo.sh" --built)
+  [ "$EUID" = 0 ] || isolated=(sudo "${isolated[@]}")
+  exec "${isolated[@]}"
+fi
+
+PATH=$project/build/bin:$PATH
+work=$(mktemp -d)
+cd "$work"
+stockade() {
+  command stockade --root "$work/state" --operator-config "$work/operator.json" "$@"
+}
+clean_up() {
+  stockade delete --force demo
+  jobs -p | xargs -r kill
+  rm -rf --one-file-system "$work"
+}
+trap clean_up EXIT
+
+say() {
+  printf '\n# %s\n' "$*"
+}
+show() {
+  printf '$ %s\n' "$*"
+  "$@"
+}
+denied() {
+  if show "$@" 2>&1; then
+    echo "that should have been denied" >&2
+    exit 1
+  fi
+}
+
+mkdir -p rootfs/{bin,etc} site
+cp "$(command -v busybox)" rootfs/bin/
+chroot rootfs /bin/busybox --install -s /bin
+echo 'root:x:0:0::/:/bin/sh' >rootfs/etc/passwd
+echo 'not for the container' >rootfs/private
+
+echo 'a page from the allowed server' >site/index.html
+ip link set lo up
+ip address add 192.0.2.1/32 dev lo
+ip address add 192.0.2.2/32 dev lo
+busybox httpd -f -p 80 -h site &
+
+# The container has no network of its own, so the operator lets its proxy dial from here.
+jq -n --arg logs "$work/logs" '{
+  logDir: $logs,
+  egress: {hostUpstream: true},
+  profiles: {site: {egress: "192.0.2.1/32:80 upstream=host"}}
+}' >operator.json
+chmod 600 operator.json
+
+say "A bundle: a root filesystem, and a config with three annotations"
+show stockade spec
+jq '.process += {terminal: false, args: ["sleep", "600"]} | .annotations = {
+  "io.stockade.jail": "hardened",
+  "io.stockade.landlock": "rx:/bin ro:/etc",
+  "io.stockade.egress": "profile=site"
+}' config.json >edited.json
+mv edited.json config.json
+show jq .annotations config.json
+
+say "Its life begins"
+show stockade create demo </dev/null
+show stockade start demo
+show stockade state demo
+show stockade inspect demo
+
+say "Landlock allows /etc and denies the rest"
+show stockade exec demo cat /etc/passwd
+denied stockade exec demo cat /private
+
+say "The egress policy allows one address and denies the rest"
+show stockade exec demo wget -q -O - http://192.0.2.1/
+denied stockade exec demo wget -q -O - http://192.0.2.2/
+show stockade egress log demo
+
+say "And it ends"
+show stockade delete --force demo
+show stockade list
