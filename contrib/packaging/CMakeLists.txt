@@ -1,6 +1,7 @@
 # Installing, and the .deb and tarball that `cpack` makes. The target `product` builds all of it.
 include(GNUInstallDirs)
-add_custom_target(product DEPENDS stockade stockade-jail)
+set(companions stockade-egress stockade-snapshot stockade-systemd)
+add_custom_target(product DEPENDS stockade stockade-jail ${companions})
 
 # The runtime looks for its companions at ../libexec/stockade, so these two folders are fixed.
 install(TARGETS stockade DESTINATION bin)
