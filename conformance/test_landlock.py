@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from conformance.support.engines import BUSYBOX, Ctr, Podman
+from conformance.support.engines import BUSYBOX, SEARCH_PATH, Ctr, Podman
 from conformance.support.shell import Result, run
 
 KEY = "io.stockade.landlock"
@@ -91,7 +91,7 @@ def test_ctr_replays_a_learned_job(ctr: Ctr, debian: Path, job_files: Path, tmp_
         run("mount", "-t", "overlay", "overlay", root, "-o",
             f"lowerdir={debian}/rootfs,upperdir={upper},workdir={work}")
         try:
-            return ctr.run("--annotation", f"{KEY}={policy}", "--mount",
+            return ctr.run("--annotation", f"{KEY}={policy}", f"--env=PATH={SEARCH_PATH}", "--mount",
                            f"type=bind,src={job_files},dst=/job,options=rbind:ro", "--rootfs", root,
                            job, "sh", "-ec", script)
         finally:
