@@ -119,3 +119,10 @@ def test_podman_shows_a_mistake_as_the_runtime_put_it(podman: Podman) -> None:
                         check=False)
     assert "did you mean 'ro:/etc'?" in result.stderr
     assert result.returncode == 126
+
+
+def test_a_rule_on_a_file_of_the_image_survives_its_copy_up(any_podman: Podman) -> None:
+    any_podman("run", "--detach", "--name=box",
+               f"--annotation={KEY}=rx:/bin rw:/etc/group mode=best-effort", BUSYBOX, "sleep", "3600")
+    any_podman("exec", "box", "sh", "-c", "echo added:x:99: >>/etc/group")
+    assert any_podman("exec", "box", "tail", "-n1", "/etc/group").stdout == "added:x:99:\n"
