@@ -69,6 +69,7 @@ def _watched(runtime, config):
     watch = leftovers.Watch(runtime, config.option.shared_host or os.geteuid() != 0)
     runtime.leftovers = watch.find
     runtime.sweep_up = watch.sweep_up
+    runtime.new_processes = watch.new_processes
     yield runtime
     runtime.wrapper = []
     deletions = [runtime("delete", "--force", id, check=False) for id in runtime.ids()]

@@ -1,0 +1,43 @@
+"""How a process is confined, as the kernel shows it to the host."""
+
+import os
+from pathlib import Path
+
+from . import host
+
+STATUS = ["Uid", "Gid", "Groups", "Umask", "CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb",
+          "NoNewPrivs", "Seccomp", "Seccomp_filters", "SigBlk", "SigIgn"]
+FILES = ["limits", "oom_score_adj", "environ", "uid_map", "gid_map", "personality"]
+NAMESPACES = ["cgroup", "ipc", "mnt", "net", "pid", "time", "user", "uts"]
+LIMITS = {"memory": ["memory.max", "memory.limit_in_bytes"], "pids": ["pids.max"],
+          "cpu": ["cpu.max", "cpu.cfs_quota_us"], "devices": ["devices.list"]}
+
+
+def limits(pid):
+    groups = host.cgroups_of(pid)
+    files = ((groups.get(controller) or groups[""]) / name
+             for controller, names in LIMITS.items() for name in names)
+    return {file.name: file.read_text() for file in files if file.exists()}
+
+
+def describe(pid, id):
+    """Equal for any two containers of one config, whatever their ids."""
+    proc = Path("/proc", str(pid))
+    status = host.process_status(pid)
+    return {
+        **{key: status[key] for key in STATUS},
+        **{name: (proc / name).read_text() for name in FILES},
+        **limits(pid),
+        "namespaces": [name for name in NAMESPACES if os.readlink(proc / "ns" / name)
+                       != os.readlink(f"/proc/self/ns/{name}")],
+        "cgroups": (proc / "cgroup").read_text().replace(id, "ID"),
+        "mounts": [(each.target, each.type, each.options, len(each.propagation))
+                   for each in host.mounts(pid)],
+        "descriptors": sorted(os.listdir(proc / "fd")),
+        "cwd": os.readlink(proc / "cwd"),
+        "leads a session": os.getsid(pid) == pid,
+    }
+
+
+def differences(found, expected):
+    return {key: found.get(key) for key in expected if found.get(key) != expected[key]}

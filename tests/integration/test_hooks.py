@@ -1,0 +1,167 @@
+"""The six kinds of hook."""
+
+import json
+import os
+import shlex
+
+import pytest
+
+from harness import bind, eventually, host
+from harness.bundle import BUSYBOX, new_id
+
+AT_CREATE = ["prestart", "createRuntime", "createContainer"]
+STAGES = [*AT_CREATE, "startContainer", "poststart", "poststop"]
+
+
+@pytest.fixture
+def notes(bundle, tmp_path):
+    """A folder at the same path on the host and in the container."""
+    path = tmp_path / "notes"
+    path.mkdir()
+    (path / "order").touch()
+    bundle.mounts.append(bind(path, path))
+    return path
+
+
+def trace(bundle, notes, failing=None):
+    for stage in STAGES:
+        bundle.add_hook(stage, f"cat >{notes}/{stage}; echo {stage} >>{notes}/order; "
+                               f"readlink /proc/self/ns/net >{notes}/{stage}.ns; "
+                               + ("echo it broke >&2; exit 3" if stage == failing else ""))
+    return lambda: (notes / "order").read_text().split()
+
+
+def test_each_hook_runs_at_its_point_with_the_state(bundle, notes):
+    bundle.annotations["key"] = "value"
+    order = trace(bundle, notes)
+    container = bundle.create()
+    pid, inside = container.pid, os.readlink(f"/proc/{container.pid}/ns/net")
+    assert order() == AT_CREATE
+    container.start()
+    assert order() == STAGES[:-1]
+    container.delete()
+    assert order() == STAGES
+
+    states = [json.loads((notes / stage).read_text()) for stage in STAGES]
+    for state in states:
+        assert (state["id"], state["bundle"]) == (container.id, str(bundle.path))
+        assert state["annotations"] == {"key": "value"}
+    assert [state["status"] for state in states] == [
+        "creating", "creating", "creating", "created", "running", "stopped"]
+    assert [state.get("pid", 0) for state in states] == [pid, pid, 1, 1, pid, 0]
+    assert [stage for stage in STAGES if (notes / f"{stage}.ns").read_text().strip() == inside] == [
+        "createContainer", "startContainer"]
+
+
+def test_hooks_of_one_kind_run_in_order(bundle, notes):
+    for word in "abc":
+        bundle.add_hook("createRuntime", f"echo {word} >>{notes}/order")
+    assert bundle.output(f"cat {notes}/order").split() == list("abc")
+
+
+def test_a_hook_gets_its_own_arguments_and_environment(bundle, notes):
+    bundle.add_hook("prestart", ["sh", "-c", f"cat /proc/$$/environ >{notes}/env; echo $0 $1 "
+                                 f">{notes}/args", "zero", "one"], env=["A=1", "B=two words"])
+    bundle.run(["true"])
+    assert (notes / "env").read_text() == "A=1\0B=two words\0"
+    assert (notes / "args").read_text() == "zero one\n"
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_a_hook_gets_no_descriptor_of_ours_and_its_output_is_kept_apart(bundle, notes, stage):
+    probe = "probe" if stage == "startContainer" else bundle.rootfs / "bin/probe"
+    bundle.add_hook(stage, f"echo noise; echo noise >&2; exec {probe} descriptors >{notes}/seen")
+    result = bundle.run(["true"])
+    assert result.stdout == result.stderr == ""
+    assert (notes / "seen").read_text().split() == ["0", "1", "2"]
+
+
+@pytest.mark.parametrize("stage", AT_CREATE)
+def test_a_failing_hook_fails_create_and_poststop_runs(bundle, notes, stage):
+    order = trace(bundle, notes, failing=stage)
+    bundle.refused(stage, "it broke", "3")
+    assert order() == [*STAGES[:STAGES.index(stage) + 1], "poststop"]
+
+
+@pytest.mark.parametrize("stage", ["startContainer", "poststart"])
+def test_a_failing_hook_fails_start_and_stops_the_container(bundle, runtime, notes, stage):
+    order = trace(bundle, notes, failing=stage)
+    container = bundle.create()
+    pid = container.pid
+    runtime.refuses("start", container.id, saying=[stage, "it broke"])
+    eventually(lambda: not host.is_alive(pid))
+    container.delete()
+    assert order() == [*STAGES[:STAGES.index(stage) + 1], "poststop"]
+
+
+def test_a_failing_poststop_is_a_warning(bundle, runtime, notes):
+    order = trace(bundle, notes, failing="poststop")
+    bundle.add_hook("poststop", f"echo later >>{notes}/order")
+    assert "it broke" in bundle.run(["true"]).stderr
+    assert order()[-2:] == ["poststop", "later"] and runtime.ids() == []
+
+
+def test_a_missing_hook_is_named(bundle):
+    bundle.config["hooks"] = {"createRuntime": [{"path": "/no/such/hook"}]}
+    bundle.refused("/no/such/hook", "no such file or directory")
+
+
+def test_a_hook_may_ignore_a_large_state(bundle):
+    bundle.annotations["blob"] = "x" * 300_000
+    for stage in STAGES:
+        bundle.add_hook(stage, ["true"])
+    assert bundle.output("echo ran") == "ran"
+
+
+@pytest.mark.parametrize("script", ["trap '' TERM; sleep 3600 & wait", "exec yes >&2"],
+                         ids=["sleeps", "floods"])
+def test_a_hook_that_never_ends_is_killed_with_its_children(bundle, runtime, script):
+    bundle.add_hook("createRuntime", script, timeout=1)
+    assert len(bundle.refused("createRuntime", "time").stderr) < 10_000
+    assert runtime.leftovers() == []
+
+
+def test_a_flood_from_a_hook_does_not_block_it(bundle):
+    bundle.add_hook("createRuntime", "head -c 50000000 /dev/zero >&2; head -c 999999 /dev/zero")
+    assert bundle.output("echo ran") == "ran"
+
+
+def test_a_daemon_that_a_hook_leaves_does_not_hold_up_create(bundle, notes):
+    bundle.add_hook("createRuntime", f"sleep 3600 & echo $! >{notes}/pid")
+    assert bundle.output("echo ran") == "ran"
+    daemon = int((notes / "pid").read_text())
+    assert host.is_alive(daemon)
+    os.kill(daemon, 9)
+
+
+def test_forced_delete_ends_a_create_that_hangs_in_a_hook(bundle, runtime, background, notes):
+    bundle.add_hook("createRuntime", f"touch {notes}/up; exec sleep 3600")
+    create = background(runtime.popen("create", "-b", bundle.write(), id := new_id()))
+    eventually((notes / "up").exists)
+    assert runtime("state", id).json()["status"] == "creating"
+    create.kill()
+    runtime("delete", "--force", id)
+    assert runtime.leftovers() == []
+
+
+def test_create_container_sees_the_mounts_before_the_root_is_read_only(bundle):
+    bundle.config["root"]["readonly"] = True
+    bundle.add_hook("createContainer", f"cd {bundle.rootfs}; echo a >etc/seed; echo b >dev/seed")
+    assert bundle.output("cat /etc/seed /dev/seed").split() == ["a", "b"]
+
+
+def test_start_container_is_confined_like_the_program(bundle, notes):
+    bundle.process["user"] = {"uid": 1000, "gid": 1000}
+    bundle.add_hook("startContainer", "cat /proc/self/status >/tmp/status")
+    status = host.parse_status(bundle.output("cat /tmp/status"))
+    assert (status["Uid"].split()[0], int(status["CapBnd"], 16), status["NoNewPrivs"]) == (
+        "1000", 0, "1")
+
+
+@pytest.mark.parametrize("stage, status", [("createRuntime", "creating"), ("poststart", "running")])
+def test_a_hook_may_call_state(bundle, runtime, notes, stage, status):
+    command = shlex.join(runtime.argv("state", id := new_id()))
+    bundle.config["hooks"] = {stage: [{"path": BUSYBOX,
+                                       "args": ["sh", "-c", f"{command} >{notes}/state"]}]}
+    bundle.start(id=id)
+    assert json.loads((notes / "state").read_text())["status"] == status
