@@ -127,24 +127,50 @@ bool hides_newer_calls(const Profile& profile) {
     return action != Action::allow && action != Action::log && action != Action::trace;
 }
 
-// What comes before libseccomp's program: the calls that it has no name for, and ENOSYS.
+// libseccomp 2.5.4 merges the comparisons of one call wrongly when ranges are among them: with
+// "below 5" and "above 2^32" it can match what neither does. These are the calls at risk.
+std::vector<std::string_view> calls_with_ranges(const Profile& profile) {
+    const auto is_range = [](const Condition& each) {
+        return each.op != Operator::equal && each.op != Operator::not_equal &&
+               each.op != Operator::masked_equal;
+    };
+    std::vector<std::string_view> names;
+    for (const Rule& rule : profile.syscalls) {
+        if (std::ranges::none_of(rule.args, is_range) || is_redundant(rule, profile)) continue;
+        names.insert(names.end(), rule.names.begin(), rule.names.end());
+    }
+    std::ranges::sort(names);
+    names.erase(std::unique(names.begin(), names.end()), names.end());
+    return names;
+}
+
+// What comes before libseccomp's program: the calls that it has no name for or gets wrong, and
+// ENOSYS.
 Table prologue_table(const Profile& profile, const Abi& abi) {
     Table table{.abi = abi};
+    const std::vector<std::string_view> ranged = calls_with_ranges(profile);
     for (const Rule& rule : profile.syscalls) {
         for (const std::string& name : rule.names) {
             const auto number = abi.number_of(name);
             if (!number) continue;
-            if (*number - abi.first >= ordinary_numbers) {
+            const bool ordinary = *number - abi.first < ordinary_numbers;
+            if (ordinary && hides_newer_calls(profile))
+                table.newest = std::max(table.newest, number);
+            if (!libseccomp_knows(name) || std::ranges::binary_search(ranged, name)) {
+                if (!is_redundant(rule, profile)) table.add(*number, rule);
+            } else if (!ordinary) {
                 table.cases.push_back({.number = *number});
-                continue;
             }
-            if (hides_newer_calls(profile)) table.newest = std::max(table.newest, number);
-            if (!libseccomp_knows(name) && !is_redundant(rule, profile)) table.add(*number, rule);
         }
     }
     // As with libseccomp, a rule without conditions overrides those that have some.
     std::stable_partition(table.cases.begin(), table.cases.end(),
                           [](const Case& each) { return each.conditions.empty(); });
+    const Verdict otherwise = return_value(profile.default_action, profile.default_errno_ret);
+    for (const std::string_view name : ranged) {
+        if (const auto number = abi.number_of(std::string(name)))
+            table.cases.push_back({*number, {}, otherwise});
+    }
     return table;
 }
 
