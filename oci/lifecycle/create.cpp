@@ -114,6 +114,9 @@ void fill_folder(const Prepared& prepared, const Container& container) {
     prepare_notification(container);
     write_egress_files(prepared.egress, container);
     container.save();
+    // The next save replaces the file, and leaves this content under the second name.
+    sys::check(::linkat(folder.fd().get(), file::state, folder.fd().get(), file::spare_state, 0),
+               "make '{}'", file::spare_state);
 }
 
 Fd start_init(const Prepared& prepared, const Handover& handover, Container& container) {

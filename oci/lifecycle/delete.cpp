@@ -26,18 +26,20 @@ void end_init(const Container& container) {
     }
 }
 
-// Nothing if the state is missing or beyond reading.
+// Nothing if both copies of the state are missing or beyond reading.
 std::optional<Record> salvage_record(const Folder& folder) {
-    try {
-        return Container::read_record(folder);
-    } catch (const NewerFormat&) {
-        throw;
-    } catch (const SysError&) {
-        throw;
-    } catch (const Error& damage) {
-        log::warn("{}; its processes and cgroups cannot be found", damage.what());
-        return std::nullopt;
+    for (const char* name : {file::state, file::spare_state}) {
+        try {
+            if (auto record = Container::read_record(folder, name)) return record;
+        } catch (const NewerFormat&) {
+            throw;
+        } catch (const SysError&) {
+            throw;
+        } catch (const Error& damage) {
+            log::warn("{}; the container's processes may not all be found", damage.what());
+        }
     }
+    return std::nullopt;
 }
 
 void force_delete(Folder folder) {

@@ -31,10 +31,10 @@ std::string_view name_of(Status status) {
 Container::Container(Folder folder, Record record)
     : folder_(std::move(folder)), record_(std::move(record)) {}
 
-std::optional<Record> Container::read_record(const Folder& folder) {
-    const auto text = sys::read_file_if_exists(folder.fd(), file::state, max_state_size);
+std::optional<Record> Container::read_record(const Folder& folder, const char* name) {
+    const auto text = sys::read_file_if_exists(folder.fd(), name, max_state_size);
     if (!text) return std::nullopt;
-    return decode_record(*text, sys::join_path(folder.path(), file::state));
+    return decode_record(*text, sys::join_path(folder.path(), name));
 }
 
 Container Container::open(const std::string& root, const std::string& id, Access access) {

@@ -29,7 +29,7 @@ public:
     // Throws "container does not exist", the words that engines look for.
     static Container open(const std::string& root, const std::string& id, Access access);
     // Nothing if the folder holds no state, as after a create that was killed early.
-    static std::optional<Record> read_record(const Folder& folder);
+    static std::optional<Record> read_record(const Folder& folder, const char* name = file::state);
 
     const std::string& id() const { return record_.id; }
     const Record& record() const { return record_; }

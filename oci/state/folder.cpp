@@ -89,6 +89,7 @@ void Folder::remove() {
         }
     }
     // First, so that a folder with a state in it is always whole.
+    sys::remove_file(fd_, file::spare_state);
     sys::remove_file(fd_, file::state);
     sys::remove_tree(FdRef::cwd(), path_);
     unlock();

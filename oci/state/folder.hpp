@@ -11,6 +11,8 @@ namespace stockade::oci {
 // The files of a container's folder.
 namespace file {
 inline constexpr const char* state = "state.json";
+// The state as it was first saved, which is enough to clean up if the other is damaged.
+inline constexpr const char* spare_state = "spare.json";
 inline constexpr const char* config = "config.json";  // A copy, which later commands use.
 inline constexpr const char* operator_config = "operator.json";  // Likewise, if there was one.
 inline constexpr const char* landlock = "landlock.json";
