@@ -197,7 +197,9 @@ void Spawned::throw_death(Child& child) {
     if (!child.process.await_exit(patience_ms)) throw Error("the container's set-up fell silent");
     const int status = child.reap();
     std::string cause = supervision_.explain_death();
-    if (WIFSIGNALED(status) && WTERMSIG(status) == SIGSYS) {
+    // A process that may not even exit crashes instead.
+    const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+    if (signal == SIGSYS || (signal == SIGSEGV && !plan_.filters.empty())) {
         cause = "its seccomp profile must allow read, write, close and execve";
         if (!plan_.no_new_privs) cause += ", and capset without noNewPrivileges";
     }

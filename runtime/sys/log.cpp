@@ -56,9 +56,16 @@ void put(int fd, const std::string& line) {
     sys::retry([&] { return ::write(fd, line.data(), line.size()); });
 }
 
+// A message may quote an input of megabytes. Its start names the place, and its end the cause.
+std::string shortened(std::string_view message) {
+    constexpr size_t kept = 2048;
+    if (message.size() <= 2 * kept) return std::string(message);
+    return fmt::format("{}[...]{}", message.substr(0, kept), message.substr(message.size() - kept));
+}
+
 void emit(Level level, std::string_view message) {
     const Settings& settings = state().settings;
-    const std::string line = text::printable(message);
+    const std::string line = text::printable(shortened(message));
     if (settings.file) {
         const Format format = settings.format == Format::json ? Format::json : Format::text;
         put(settings.file.get(), render(format, level, line));

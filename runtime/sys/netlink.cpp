@@ -44,8 +44,15 @@ public:
         expect_ok(::nl_send_auto(socket_.get(), request.get()), operation);
         const bool dump = (::nlmsg_hdr(request.get())->nlmsg_flags & NLM_F_DUMP) == NLM_F_DUMP;
         // A dump has its own end mark; anything else ends with an acknowledgement.
-        expect_ok(dump ? ::nl_recvmsgs_default(socket_.get()) : ::nl_wait_for_ack(socket_.get()),
-                  operation);
+        bool acknowledged = false;
+        const auto note = [](nl_msg*, void* flag) -> int {
+            *static_cast<bool*>(flag) = true;
+            return NL_STOP;
+        };
+        ::nl_socket_modify_cb(socket_.get(), NL_CB_ACK, NL_CB_CUSTOM, note, &acknowledged);
+        do {
+            expect_ok(::nl_recvmsgs_default(socket_.get()), operation);
+        } while (!dump && !acknowledged);
         return answers;
     }
 

@@ -1,5 +1,7 @@
 #include "runtime/sys/passwd.hpp"
 
+#include <linux/magic.h>
+
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/path.hpp"
@@ -10,7 +12,9 @@ namespace {
 
 Fd open_passwd(FdRef root) {
     try {
-        return open_regular_in_root(root, "/etc/passwd");
+        Fd file = open_regular_in_root(root, "/etc/passwd");
+        // A link into procfs would have us read the runtime's environment, or the kernel's log.
+        return file && filesystem_type(file) != PROC_SUPER_MAGIC ? std::move(file) : Fd();
     } catch (const SysError& error) {
         const int cause = error.number();
         if (cause == EACCES || cause == ELOOP || cause == ENOTDIR) return {};

@@ -12,15 +12,24 @@ namespace {
 
 using enum sys::Depth;
 
+Fd find_existing(FdRef root, const std::string& path) {
+    try {
+        return sys::find_in_root(root, path, O_PATH);
+    } catch (const SysError& error) {
+        if (error.number() != ENOTDIR) throw;
+        return {};
+    }
+}
+
 // Only a path that does not exist may be passed over.
 template <class Protect>
 void for_each_existing(const std::vector<std::string>& paths, const Context& context,
                        const Protect& protect) {
     for (const std::string& path : paths) {
         try {
-            if (const Fd place = sys::find_in_root(context.root, path, O_PATH)) protect(place);
+            if (const Fd place = find_existing(context.root, path)) protect(place);
         } catch (const SysError& error) {
-            if (error.number() != ENOTDIR) throw Error("'{}': {}", path, error.what());
+            throw Error("'{}': {}", path, error.what());
         }
     }
 }
