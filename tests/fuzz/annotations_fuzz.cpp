@@ -15,27 +15,30 @@ constexpr const char* operator_config = R"({"engine": "containerd", "profiles": 
     {"landlock": "rx:/usr", "egress": "example.test", "snapshot": "on"}}})";
 
 void interpret(const bundle::Policies& policies) {
-if (policies.landlock) { const policy::Landlock parsed = policy::parse_landlock(*policies.landlock);
-for (const int abi : {11, 2}) landlock::compile(parsed, abi); }
-if (policies.snapshot) snapshot::read_policy(*policies.snapshot);
-if (policies.egress) {
-// This text is what the state keeps, and what the proxy is given.
-const std::string text = egress::Policy::parse(*policies.egress).text();
-fuzz::require(egress::Policy::from_text(text).text() == text);
-}
+    if (policies.landlock) {
+        const policy::Landlock parsed = policy::parse_landlock(*policies.landlock);
+        for (const int abi : {11, 2}) landlock::compile(parsed, abi);
+    }
+    if (policies.snapshot) snapshot::read_policy(*policies.snapshot);
+    if (policies.egress) {
+        // This text is what the state keeps, and what the proxy is given.
+        const std::string text = egress::Policy::parse(*policies.egress).text();
+        fuzz::require(egress::Policy::from_text(text).text() == text);
+    }
 }
 
 }  // namespace
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, size_t size) {
     return fuzz::run(data, size, [](std::string_view input) {
-
-std::vector<std::pair<std::string, std::string>> annotations;
-for (const std::string_view line : text::words(input, "\n")) {
-const size_t equals = line.find('=');
-annotations.emplace_back(line.substr(0, equals), line.substr(equals + 1));
-if (line.starts_with("org.systemd.property.")) cgroup::systemd::parse_variant(annotations.back().second);
-}
-interpret(bundle::read_annotations(annotations, policy::decode_operator_config({"config.json", operator_config})));
+        std::vector<std::pair<std::string, std::string>> annotations;
+        for (const std::string_view line : text::words(input, "\n")) {
+            const size_t equals = line.find('=');
+            annotations.emplace_back(line.substr(0, equals), line.substr(equals + 1));
+            if (line.starts_with("org.systemd.property."))
+                cgroup::systemd::parse_variant(annotations.back().second);
+        }
+        interpret(bundle::read_annotations(
+            annotations, policy::decode_operator_config({"config.json", operator_config})));
     });
 }

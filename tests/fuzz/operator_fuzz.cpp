@@ -7,8 +7,7 @@ using namespace stockade;
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, size_t size) {
     return fuzz::run(data, size, [](std::string_view input) {
-
-const auto config = policy::decode_operator_config({"config.json", std::string(input)});
-if (config.floor.landlock) policy::parse_landlock(*config.floor.landlock);
+        const auto config = policy::decode_operator_config({"config.json", std::string(input)});
+        if (config.floor.landlock) policy::parse_landlock(*config.floor.landlock);
     });
 }

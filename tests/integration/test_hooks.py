@@ -47,7 +47,7 @@ def test_each_hook_runs_at_its_point_with_the_state(bundle, notes):
         assert (state["id"], state["bundle"]) == (container.id, str(bundle.path))
         assert state["annotations"] == {"key": "value"}
     assert [state["status"] for state in states] == [
-        "creating", "creating", "creating", "created", "running", "stopped"]
+        "created", "created", "created", "created", "running", "stopped"]
     assert [state.get("pid", 0) for state in states] == [pid, pid, 1, 1, pid, 0]
     assert [stage for stage in STAGES if (notes / f"{stage}.ns").read_text().strip() == inside] == [
         "createContainer", "startContainer"]
