@@ -1,4 +1,5 @@
 add_subdirectory(unit)
 add_subdirectory(probe)
+add_subdirectory(library)
 add_subdirectory(integration)
 add_subdirectory(fuzz)

@@ -11,6 +11,7 @@ pytest.register_assert_rewrite("harness")
 
 from harness import RUNTIME, UNPRIVILEGED, Bundle, Runtime, host, isolation, leftovers  # noqa: E402
 from harness.bundle import BUSYBOX  # noqa: E402
+from harness.jail import Jail  # noqa: E402
 
 WORK = pytest.StashKey()
 SKIPPED_ALL = 77
@@ -160,3 +161,16 @@ def launch(request, bundle):
         return bundle.start().exec_process(program, *flags, check=check, options=options, **fields)
 
     return first if request.param == "create" else later
+
+
+@pytest.fixture
+def root_jail(root, runtime):
+    """`stockade jail` around busybox."""
+    return Jail(runtime)
+
+
+@pytest.fixture(params=["root", "rootless"])
+def jail(request, root):
+    """Runs the test twice: with that jail, and with one of an unprivileged user."""
+    name = "runtime" if request.param == "root" else "rootless_runtime"
+    return Jail(request.getfixturevalue(name))

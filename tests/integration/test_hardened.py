@@ -1,0 +1,138 @@
+"""The annotation io.stockade.jail and its floor, `inspect` and `doctor`."""
+
+import os
+
+import pytest
+
+from harness import host
+from harness.jail import limited, need_landlock
+
+KEY = "io.stockade.jail"
+
+
+def layers_of(container):
+    shown = container.runtime("inspect", "--format", "json", container.id).json()
+    return {layer["name"]: layer for layer in shown["layers"]}
+
+
+def checks_of(runtime, **options):
+    result = runtime("doctor", "--format", "json", check=False, **options)
+    return result.status, {check["name"]: check for check in result.json()["checks"]}
+
+
+def both_ways(bundle, *program, **options):
+    """Its output as a container's first program, which must also be its output through exec."""
+    first = bundle.output(program, **options)
+    container = bundle.start(["sleep", "3600"], **options)
+    assert container.exec(program, **options).stdout.strip() == first
+    return first
+
+
+def test_hardened_goes_on_top_of_a_permissive_config(bundle):
+    bundle.grant("SYS_ADMIN", "CHOWN")
+    bundle.process["noNewPrivileges"] = False
+    status = ["grep", "-E", "^(Cap|NoNewPrivs|Seccomp:)", "/proc/self/status"]
+    assert both_ways(bundle, "probe", "attempt", "mount", "/tmp") == "ok"
+    bundle.annotations[KEY] = "hardened"
+    assert both_ways(bundle, "probe", "attempt", "memory", env={"STOCKADE_NO_JAIL": "1"}) == "EPERM"
+    assert host.parse_status(both_ways(bundle, *status)) == {
+        **{f"Cap{name}": "0" * 16 for name in ("Inh", "Prm", "Eff", "Bnd", "Amb")},
+        "NoNewPrivs": "1", "Seccomp": "2"}
+    asking = bundle.start(["sleep", "3600"]).exec(status, "--cap", "CAP_SYS_ADMIN")
+    assert host.parse_status(asking.stdout)["CapEff"] == "0" * 16
+
+
+def test_the_engines_filter_still_applies(bundle):
+    bundle.annotations[KEY] = "hardened"
+    bundle.linux["seccomp"] = {"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [
+        {"names": ["seccomp", "chmod", "fchmodat"], "action": "SCMP_ACT_ERRNO", "errnoRet": 33}]}
+    assert both_ways(bundle, "probe", "attempt", "chmod", "/etc/group") == "EDOM"
+    assert both_ways(bundle, "probe", "attempt", "memory") == "EPERM"
+
+
+@pytest.mark.parametrize("floor, annotation, execve", [
+    (None, "hardened", "ok"), (None, "vmm", "EPERM"), ("hardened", None, "ok"),
+    ("hardened", "vmm", "EPERM"), ("vmm", "hardened", "EPERM")])
+def test_the_narrower_of_floor_and_annotation_counts(bundle, floor, annotation, execve):
+    if floor:
+        bundle.runtime.set_operator_config({"floor": {"jail": floor}})
+    if annotation:
+        bundle.annotations[KEY] = annotation
+    assert both_ways(bundle, "probe", "attempt", "execute", "/bin/probe") == execve
+    assert both_ways(bundle, "probe", "attempt", "memory") == "EPERM"
+
+
+def test_inspect_tells_a_plain_container_from_a_hardened_one(bundle):
+    bundle.grant("CHOWN")
+    bundle.process["noNewPrivileges"] = False
+    bundle.drop_namespace("ipc")
+    plain = layers_of(bundle.start())
+    assert not any(plain[name]["inForce"] for name in ("jail", "seccomp", "no-new-privs", "user"))
+    assert plain["capabilities"]["effective"] == ["CAP_CHOWN"]
+    assert plain["namespaces"]["own"] == ["mnt", "pid", "net", "uts"]
+    assert plain["root"]["inForce"] and not plain["root"]["readOnly"]
+    assert plain["cgroup"]["inForce"] and plain["cgroup"]["processes"] == 1
+
+    bundle.annotations[KEY] = "hardened"
+    bundle.config["root"]["readonly"] = True
+    container = bundle.create()
+    hardened = layers_of(container)
+    assert all(hardened[name]["inForce"] for name in ("jail", "seccomp", "no-new-privs"))
+    assert hardened["capabilities"]["bounding"] == [] and hardened["root"]["readOnly"]
+    rows = [line.split() for line in bundle.runtime("inspect", container.id).stdout.splitlines()]
+    assert ["jail", "yes", "hardened,", "by", KEY] in rows
+
+
+def test_inspect_asks_the_kernel_not_the_config(bundle):
+    bundle.process["noNewPrivileges"] = False
+    container = bundle.start(["setpriv", "--nnp", "sh", "-c", "echo up; exec sleep 3600"])
+    container.await_output("up")
+    assert layers_of(container)["no-new-privs"]["inForce"]
+    container.kill()
+    container.wait()
+    assert "no-new-privs" not in layers_of(container)
+    bundle.runtime.refuses("inspect", "absent", saying="does not exist")
+
+
+def test_inspect_works_without_root_and_shows_landlock(rootless_bundle):
+    need_landlock(2)
+    rootless_bundle.annotations["io.stockade.landlock"] = "abi=2 rx:/bin"
+    layers = layers_of(rootless_bundle.start())
+    assert "user" in layers["namespaces"]["own"] and layers["user"]["uid"] == 65534
+    assert "rx:/bin" in layers["landlock"]["rulesets"][0]["rules"]
+
+
+def test_doctor_finds_a_healthy_host_healthy(runtime):
+    status, checks = checks_of(runtime)
+    assert status == 0
+    for name in "kernel", "user-namespace", "mount-namespace", "seccomp", "cgroups":
+        assert (checks[name]["state"], checks[name]["cure"]) == ("ok", "")
+    assert runtime("doctor").stdout.startswith("CHECK")
+
+
+def test_doctor_names_the_cure_for_user_namespaces(rootless_runtime):
+    rootless_runtime.wrapper = limited("user")
+    status, checks = checks_of(rootless_runtime)
+    assert status == 1 and checks["user-namespace"]["state"] == "broken"
+    assert "sysctl -w user.max_user_namespaces=" in checks["user-namespace"]["cure"]
+
+
+def test_doctor_names_what_a_user_lacks(rootless_runtime, tmp_path, mount):
+    assert checks_of(rootless_runtime)[1]["newuidmap"]["state"] == "ok"
+    empty = tmp_path / "empty"
+    empty.touch()
+    mount("/etc/subuid", empty, None, host.MS_BIND)
+    assert "usermod --add-subuids" in checks_of(rootless_runtime)[1]["newuidmap"]["cure"]
+    for path in "/usr/bin/newuidmap", "/dev/kvm":
+        if os.path.exists(path):
+            mount(path, empty, None, host.MS_BIND)
+    status, checks = checks_of(rootless_runtime)
+    assert status == 0 and "install uidmap" in checks["newuidmap"]["cure"]
+    assert all(checks[name]["state"] == "missing" and checks[name]["cure"]
+               for name in ("kvm", "cgroups"))
+
+
+def test_doctor_reads_the_operator_config(runtime):
+    runtime.set_operator_config({"floor": {"jail": "soft"}})
+    status, checks = checks_of(runtime)
+    assert status == 1 and "floor.jail" in checks["operator-config"]["detail"]
