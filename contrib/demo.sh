@@ -52,11 +52,12 @@ ip address add 192.0.2.1/32 dev lo
 ip address add 192.0.2.2/32 dev lo
 busybox httpd -f -p 80 -h site &
 
-# The container has no network of its own, so the operator lets its proxy dial from here.
+# The container has no network of its own, so the operator lets its proxy dial from here, as far
+# as the floor goes.
 jq -n --arg logs "$work/logs" '{
   logDir: $logs,
   egress: {hostUpstream: true},
-  profiles: {site: {egress: "192.0.2.1/32:80 upstream=host"}}
+  floor: {egress: "192.0.2.0/24:80"}
 }' >operator.json
 chmod 600 operator.json
 
@@ -65,7 +66,7 @@ show stockade spec
 jq '.process += {terminal: false, args: ["sleep", "600"]} | .annotations = {
   "io.stockade.jail": "hardened",
   "io.stockade.landlock": "rx:/bin ro:/etc",
-  "io.stockade.egress": "profile=site"
+  "io.stockade.egress": "192.0.2.1:80 upstream=host"
 }' config.json >edited.json
 mv edited.json config.json
 show jq .annotations config.json
