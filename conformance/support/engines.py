@@ -16,6 +16,7 @@ BUSYBOX = "localhost/busybox:1"
 DEBIAN = "localhost/debian:1"
 USER, UID = "conformance", 4242
 SEARCH_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+DEBIAN_PROGRAMS = Path("/usr/bin")
 CONTAINERD_SOCKET = Path("/run/containerd/containerd.sock")
 # The host's address as containers on Podman's default network see it.
 GATEWAY = "10.88.0.1"
@@ -57,7 +58,7 @@ class Podman(Client):
     """
 
     def __init__(self, runtime: Path, rootless: bool = False,
-                 programs: Path = Path("/usr/bin")) -> None:
+                 programs: Path = DEBIAN_PROGRAMS) -> None:
         self.rootless = rootless
         become = add_user() if rootless else ["env", f"PATH={SEARCH_PATH}"]
         super().__init__(*become, "PODMAN_IGNORE_CGROUPSV1_WARNING=1", programs / "podman")
@@ -105,7 +106,7 @@ default_ulimits = ["nofile=1024:{resource.getrlimit(resource.RLIMIT_NOFILE)[1]}"
 init_path = "{shutil.which("catatonit")}"
 log_driver = "k8s-file"
 [network]
-network_backend = "cni"
+network_backend = "{"cni" if programs == DEBIAN_PROGRAMS else "netavark"}"
 [engine]
 cgroup_manager = "{"systemd" if IN_LANE else "cgroupfs"}"
 events_logger = "file"
