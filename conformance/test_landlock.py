@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from conformance.support.engines import BUSYBOX, SEARCH_PATH, Ctr, Podman
-from conformance.support.shell import Result, run
+from conformance.support.shell import IN_LANE, Result, run
 
 KEY = "io.stockade.landlock"
 UNUSED = ["/etc/shadow", "/job/unused", "/var/lib/dpkg/status"]
@@ -91,7 +91,7 @@ def test_ctr_replays_a_learned_job(ctr: Ctr, debian: Path, job_files: Path, tmp_
         run("mount", "-t", "overlay", "overlay", root, "-o",
             f"lowerdir={debian}/rootfs,upperdir={upper},workdir={work}")
         try:
-            return ctr.run("--annotation", f"{KEY}={policy}", f"--env=PATH={SEARCH_PATH}", "--mount",
+            return ctr.run(f"--annotation={KEY}={policy}", f"--env=PATH={SEARCH_PATH}", "--mount",
                            f"type=bind,src={job_files},dst=/job,options=rbind:ro", "--rootfs", root,
                            job, "sh", "-ec", script)
         finally:
@@ -122,7 +122,15 @@ def test_podman_shows_a_mistake_as_the_runtime_put_it(podman: Podman) -> None:
 
 
 def test_a_rule_on_a_file_of_the_image_survives_its_copy_up(any_podman: Podman) -> None:
-    any_podman("run", "--detach", "--name=box",
-               f"--annotation={KEY}=rx:/bin rw:/etc/group mode=best-effort", BUSYBOX, "sleep", "3600")
+    policy = f"--annotation={KEY}=rx:/bin rw:/etc/group mode=best-effort"
+    any_podman("run", "--detach", "--name=box", policy, BUSYBOX, "sleep", "3600")
     any_podman("exec", "box", "sh", "-c", "echo added:x:99: >>/etc/group")
     assert any_podman("exec", "box", "tail", "-n1", "/etc/group").stdout == "added:x:99:\n"
+
+
+def test_the_manual_s_first_example(podman: Podman, debian_image: str) -> None:
+    policy = "rx:/usr ro:/etc rw:/tmp connect:443" + (" mode=best-effort" if IN_LANE else "")
+    result = podman.run("--annotation", f"{KEY}={policy}", debian_image, "sh", "-c",
+                        "echo fine >/tmp/a && cat /tmp/a; ls /root", check=False)
+    assert result.stdout == "fine\n"
+    assert "cannot open directory '/root': Permission denied" in result.stderr

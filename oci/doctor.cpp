@@ -9,12 +9,14 @@
 
 #include <algorithm>
 
+#include "bundle/annotations/apply.hpp"
 #include "oci/egress.hpp"
 #include "oci/engines.hpp"
 #include "oci/lifecycle/policies.hpp"
 #include "oci/snapshot_support.hpp"
 #include "runtime/cgroup/host.hpp"
 #include "runtime/library/obstacles.hpp"
+#include "runtime/policy/landlock.hpp"
 #include "runtime/seccomp/builtin.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/landlock.hpp"
@@ -175,7 +177,12 @@ Diagnosis try_egress(const Settings&) {
 
 Diagnosis try_operator_config(const Settings& settings) {
     const policy::OperatorFile file = current_operator_file(settings);
-    policy::decode_operator_config(file);
+    const policy::OperatorConfig config = policy::decode_operator_config(file);
+    jail::Plan unused;
+    bundle::apply_policies(unused, {.config = config});
+    for (const policy::OperatorConfig::Profile& profile : config.profiles) {
+        if (profile.feature == policy::Feature::landlock) policy::parse_landlock(profile.policy);
+    }
     return fine(file.content.empty() ? "none at " + file.path : file.path);
 }
 

@@ -66,7 +66,12 @@ void require_trusted(FdRef file, const std::string& path) {
     if ((status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
         throw Error("{}: writable by others; run 'chmod go-w {}'", path, path);
     }
-    require_trusted_folders(sys::real_path(path));
+    // If the name is a link, both its own folder and its target's count.
+    const std::string target = sys::real_path(path);
+    require_trusted_folders(target);
+    if (target == path) return;
+    const std::string folder = sys::real_path(path.substr(0, path.rfind('/') + 1) + ".");
+    require_trusted_folders(sys::join_path(folder, sys::base_name(path)));
 }
 
 }  // namespace

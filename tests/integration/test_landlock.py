@@ -114,7 +114,9 @@ def test_a_port_word_restricts_its_own_kind_alone(expect, word, allowed):
               "udp-bind:5006": "ok"}
     others = {key: value for key, value in others.items() if not key.startswith(f"{word}:")}
     if word == "udp-bind":
-        del others["udp:5005"]  # Sending binds the socket.
+        # Sending binds the socket, to any free port.
+        expect("udp-bind:0", {"udp:5005": "ok"})
+        others["udp:5005"] = "EACCES"
     expect(f"{word}:5001", {f"{word}:5001": allowed, f"{word}:5002": "EACCES", **others,
                             "read_file:/etc/passwd": "ok"})
     expect(f"{word}:none", {f"{word}:5001": "EACCES"})

@@ -68,6 +68,22 @@ def test_a_config_that_cannot_be_believed_fails_create(bundle, spoil, phrase):
     bundle.refused(str(path), phrase)
 
 
+def test_a_link_to_the_config_must_be_as_safe_as_the_config(bundle, tmp_path):
+    (tmp_path / "links").mkdir()
+    (tmp_path / "links/config.json").symlink_to(bundle.runtime.set_operator_config(FLOOR))
+    bundle.runtime.flags = ["--operator-config", "links/config.json"]
+    assert bundle.output(READ_PASSWD) == "EACCES"
+    (tmp_path / "links").chmod(0o777)
+    bundle.refused("links' is writable by others")
+
+
+@pytest.mark.parametrize("settings", [{"floor": {"landlock": "xr:/usr"}},
+                                      {"profiles": {"tools": {"landlock": "xr:/usr"}}}])
+def test_doctor_finds_a_mistake_in_a_policy(runtime, settings):
+    runtime.set_operator_config(settings)
+    assert "did you mean 'rx:/usr'?" in runtime("doctor", check=False).stdout
+
+
 def test_an_annotation_can_only_narrow_the_floor(bundle, launch):
     put(bundle, "/both", "/floor", "/asked")
     bundle.runtime.set_operator_config({"floor": {"landlock": f"{BASE} ro:/both ro:/floor"}})
