@@ -12,7 +12,7 @@ CGROUP_ROOT = Path("/sys/fs/cgroup")
 PATIENCE = float(os.environ.get("STOCKADE_TEST_PATIENCE", 90))
 
 MS_RDONLY, MS_REMOUNT, MS_BIND, MS_REC = 1, 32, 1 << 12, 1 << 14
-MS_PRIVATE, MS_SHARED = 1 << 18, 1 << 20
+MS_PRIVATE, MS_SLAVE, MS_SHARED = 1 << 18, 1 << 19, 1 << 20
 MNT_DETACH = 2
 
 Mount = namedtuple("Mount", "root target options propagation type source data")

@@ -42,7 +42,8 @@ def enter(shared_host, hide_unified):
         (group / "cgroup.procs").write_text("0")
     others = 0 if shared_host else NEW_CGROUP | NEW_UTS | NEW_IPC | NEW_PID | NEW_NET
     host.libc("unshare", NEW_MOUNT | others)
-    mount("none", "/", flags=host.MS_REC | host.MS_PRIVATE)
+    # systemd mounts a user's runtime folder when it starts that user's manager.
+    mount("none", "/", flags=host.MS_REC | (host.MS_SLAVE if shared_host else host.MS_PRIVATE))
     if not shared_host:
         if host.cgroup_mode() == "v2":
             _move_to_leaf(groups[0])
