@@ -12,13 +12,15 @@
 namespace stockade::jail {
 namespace {
 
-// It has no filter, so the jail must not get at it: it is undumpable and handles no signal.
+// It has no filter, so the jail must not get at it: it is undumpable and takes no signal.
 void keep_watch(int lifeline) {
     sys::check(::prctl(PR_SET_DUMPABLE, 0), "set the dumpable flag");
     sys::close_descriptors(0, {&lifeline, 1});
     sys::check(::chdir("/"), "enter '/'");
     sys::set_capabilities({});
-    sys::reset_signals();
+    sigset_t all;
+    ::sigfillset(&all);
+    sys::check(::sigprocmask(SIG_BLOCK, &all, nullptr), "block signals");
     // The kernel then reaps each orphan for us.
     std::signal(SIGCHLD, SIG_IGN);
     char byte = 0;

@@ -29,14 +29,17 @@ std::optional<std::uint32_t> recent_number(std::string_view name) {
     return std::nullopt;
 }
 
-// libseccomp gives stand-in numbers to the socket and IPC calls of an ABI that also reaches them
-// through socketcall and ipc. Their own numbers, which came with Linux 4.3 and 5.1, lie here.
-constexpr std::uint32_t first_direct_number = 359;
-constexpr std::uint32_t last_direct_number = 402;
-
-bool is_multiplexed(int stand_in) {
-    return stand_in <= __PNR_socket && stand_in >= __PNR_shmctl;
-}
+// libseccomp gives stand-in numbers to the calls that 32-bit x86 also reaches through socketcall
+// and ipc. These are their own.
+constexpr std::pair<std::string_view, std::uint32_t> x86_direct_numbers[] = {
+    {"recvmmsg", 337},   {"sendmmsg", 345},   {"socket", 359},      {"socketpair", 360},
+    {"bind", 361},       {"connect", 362},    {"listen", 363},      {"accept4", 364},
+    {"getsockopt", 365}, {"setsockopt", 366}, {"getsockname", 367}, {"getpeername", 368},
+    {"sendto", 369},     {"sendmsg", 370},    {"recvfrom", 371},    {"recvmsg", 372},
+    {"shutdown", 373},   {"semget", 393},     {"semctl", 394},      {"shmget", 395},
+    {"shmctl", 396},     {"shmat", 397},      {"shmdt", 398},       {"msgget", 399},
+    {"msgsnd", 400},     {"msgrcv", 401},     {"msgctl", 402},
+};
 
 }  // namespace
 
@@ -59,9 +62,9 @@ Abi Abi::native() {
 std::optional<std::uint32_t> Abi::number_of(const std::string& name) const {
     const int number = seccomp_syscall_resolve_name_arch(token, name.c_str());
     if (number >= 0) return number;
-    if (is_multiplexed(number)) {
-        for (auto direct = first_direct_number; direct <= last_direct_number; ++direct) {
-            if (name_of(direct) == name) return direct;
+    if (token == SCMP_ARCH_X86) {
+        for (const auto& [direct_name, direct] : x86_direct_numbers) {
+            if (direct_name == name) return direct;
         }
     }
     const auto recent = number == __NR_SCMP_ERROR ? recent_number(name) : std::nullopt;

@@ -146,7 +146,14 @@ BOOST_AUTO_TEST_CASE(another_abi_is_no_way_around_a_rule) {
     profile.architectures = {0x4000003e};
     BOOST_TEST(outcome(program_of(profile), x32_getppid) == EDOM);
     BOOST_TEST(outcome(builtin_filter(Builtin::ordinary).program, x32_getppid) == EPERM);
-    BOOST_TEST(Abi::of(0x40000003).number_of("socket").value_or(0) == 359U);
+}
+
+BOOST_AUTO_TEST_CASE(every_x86_call_is_found_by_its_name) {
+    const Abi x86 = Abi::of(0x40000003);
+    for (std::uint32_t number = 0; number <= mseal_number; ++number) {
+        const std::string name = x86.name_of(number);
+        if (is_syscall(name)) BOOST_TEST(x86.number_of(name).value_or(0) == number, name);
+    }
 }
 #endif
 
