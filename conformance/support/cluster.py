@@ -38,8 +38,7 @@ class Pod:
         self.kubectl, self.name = kubectl, name
 
     def status(self) -> Object:
-        status: Object = json.loads(self.kubectl("get", "pod", self.name, "-ojson").stdout)["status"]
-        return status
+        return dict(json.loads(self.kubectl("get", "pod", self.name, "-ojson").stdout)["status"])
 
     def container(self, name: str) -> Object:
         statuses = self.status().get("containerStatuses", [])
@@ -60,9 +59,8 @@ class Pod:
 
     def ended(self, name: str) -> Object:
         """Waits for that container's end, and returns its exitCode, reason and message."""
-        ending: Object = wait_for(f"the end of {self.name}/{name}",
-                                  lambda: self.container(name).get("state", {}).get("terminated"))
-        return ending
+        return wait_for(f"the end of {self.name}/{name}",
+                        lambda: dict(self.container(name).get("state", {}).get("terminated", {})))
 
     def exec(self, name: str, script: str, check: bool = True) -> Result:
         return self.kubectl("exec", self.name, "-c", name, "--", "sh", "-c", script, check=check)

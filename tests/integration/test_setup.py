@@ -55,7 +55,8 @@ def test_an_odd_install_path_stays_one_string(runtime, tmp_path):
                                 for engine in ("podman", "containerd", "cri-o"))
     assert podman["engine"]["runtimes"]["stockade"] == [path]
     assert list(containerd) == ["version", "plugins"]
-    assert crio["crio"]["runtime"]["runtimes"]["stockade-strict"]["runtime_path"] == f"{path}.strict"
+    strict = crio["crio"]["runtime"]["runtimes"]["stockade-strict"]
+    assert strict["runtime_path"] == f"{path}.strict"
 
 
 def test_an_unknown_engine_is_refused(runtime):
@@ -66,7 +67,8 @@ def test_an_unknown_engine_is_refused(runtime):
     (PODMAN, '[engine.runtimes]\nmine = [\n "/opt/stockade",\n]\n', "lacks 'mine'"),
     (PODMAN, '[engine]\nruntime = "stockade"\n# runtime_supports_json = ["stockade"]\n',
      "lacks 'stockade'"),
-    (PODMAN, '[engine]\nruntime = "stockade"\nruntime_supports_json = [\n"crun", "stockade"]', None),
+    (PODMAN, '[engine]\nruntime = "stockade"\nruntime_supports_json = [\n"crun", "stockade"]',
+     None),
     (PODMAN, '[engine]\nruntime = "crun"\n', None),
     (CONTAINERD, HANDLER + PROGRAM, "'mine' drops our annotations"),
     (CONTAINERD, HANDLER + PROGRAM + 'pod_annotations = ["org.*"]', "'mine' drops our annotations"),
