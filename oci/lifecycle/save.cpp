@@ -53,7 +53,8 @@ std::vector<Candidate> all_candidates(const Settings& settings) {
     return found;
 }
 
-Candidate find_candidate(const Settings& settings, const std::string& id) {
+// All have the same id: one may have been used with several root filesystems.
+std::vector<Candidate> find_candidates(const Settings& settings, const std::string& id) {
     std::vector<Candidate> found = all_candidates(settings);
     const bool exact = std::ranges::find(found, id, &Candidate::id) != found.end();
     std::erase_if(found, [&](const Candidate& each) {
@@ -66,13 +67,18 @@ Candidate find_candidate(const Settings& settings, const std::string& id) {
             "stopped container needs the annotation io.stockade.snapshot)",
             id, settings.root);
     }
-    if (found.size() == 1 || (exact && found[0].root == settings.root)) return found[0];
-    std::vector<std::string> names;
-    names.reserve(found.size());
-    for (const Candidate& each : found) {
-        names.push_back(exact ? fmt::format("{} on {}", each.id, each.where) : each.id);
-    }
-    throw Error("'{}' could be any of {}", id, text::join(names, ", "));
+    if (exact || found.size() == 1) return found;
+    std::vector<std::string> ids;
+    ids.reserve(found.size());
+    for (const Candidate& each : found) ids.push_back(each.id);
+    throw Error("'{}' could be any of {}", id, text::join(ids, ", "));
+}
+
+Candidate find_candidate(const Settings& settings, const std::string& id) {
+    const std::vector<Candidate> found = find_candidates(settings, id);
+    if (found.size() == 1 || found[0].root == settings.root) return found[0];
+    throw Error("container '{}' has writes on both {} and {}; create the one you mean first", id,
+                found[0].where, found[1].where);
 }
 
 bool is_managed(const Container& container) {
@@ -186,10 +192,11 @@ void roll_back(const Settings& settings, const std::string& id, const std::strin
 }
 
 void drop_writes(const Settings& settings, const std::string& id) {
-    const Candidate found = find_candidate(settings, id);
-    if (!found.root.empty()) throw Error("container '{}' exists; delete it first", found.id);
-    const Store store = open_store(settings, found.pod_namespace);
-    snapshot::discard_work(store, snapshot::hold_idle(store, found.key).work.key);
+    for (const Candidate& found : find_candidates(settings, id)) {
+        if (!found.root.empty()) throw Error("container '{}' exists; delete it first", found.id);
+        const Store store = open_store(settings, found.pod_namespace);
+        snapshot::discard_work(store, snapshot::hold_idle(store, found.key).work.key);
+    }
 }
 
 }  // namespace stockade::oci

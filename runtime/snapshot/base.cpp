@@ -5,40 +5,25 @@
 
 #include "runtime/policy/written.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/mount.hpp"
+#include "runtime/sys/mount_table.hpp"
 #include "runtime/sys/path.hpp"
 #include "runtime/sys/text.hpp"
 
 namespace stockade::snapshot {
 namespace {
 
-// mountinfo writes separators as a backslash and three octal digits.
-std::string unescape(std::string_view written) {
-    std::string plain;
-    while (!written.empty()) {
-        const auto code = written.size() >= 4 && written[0] == '\\'
-                              ? text::to_integer<unsigned char>(written.substr(1, 3), 8)
-                              : std::nullopt;
-        plain += code ? static_cast<char>(*code) : written[0];
-        written.remove_prefix(code ? 4 : 1);
-    }
-    return plain;
-}
-
 // The options of the overlay whose root `dir` is; none if it is any other directory.
 std::vector<std::string> overlay_options(FdRef dir) {
-    if (sys::filesystem_type(dir) != OVERLAYFS_SUPER_MAGIC) return {};
-    struct statx status{};
-    sys::check(::statx(dir.get(), "", AT_EMPTY_PATH, STATX_MNT_ID, &status), "examine the rootfs");
-    if ((status.stx_attributes & STATX_ATTR_MOUNT_ROOT) == 0) return {};
-
+    if (sys::filesystem_type(dir) != OVERLAYFS_SUPER_MAGIC || !sys::is_mount_root(dir)) return {};
     const std::string mounts = sys::read_file(FdRef::cwd(), "/proc/self/mountinfo");
-    const auto line = text::value_after(mounts, fmt::format("{} ", status.stx_mnt_id));
+    const auto line = text::value_after(mounts, fmt::format("{} ", sys::mount_id(dir)));
     const auto fields = text::words(line.value_or(""));
     constexpr size_t root_field = 2;
     if (fields.size() <= root_field || fields[root_field] != "/") return {};
     std::vector<std::string> options;
     for (const std::string_view each : text::split(fields.back(), ',')) {
-        options.push_back(unescape(each));
+        options.push_back(sys::unescape_mount_field(each));
     }
     return options;
 }

@@ -248,7 +248,9 @@ void Criu::run(const CriuOptions& options, const std::function<void(CriuNotice&)
     const std::string& work_path = options.work.empty() ? options.images : options.work;
     sys::make_directories(work_path, 0700);
     const Fd images = sys::open_directory(FdRef::cwd(), options.images);
-    const Fd work = sys::open_directory(FdRef::cwd(), work_path);
+    // CRIU mounts things there, which works only through its own mount namespace.
+    const Fd its_root = sys::open_at(FdRef::cwd(), fmt::format("/proc/{}/root", pid()), O_PATH);
+    const Fd work = sys::open_in_root(its_root, sys::real_path(work_path), O_RDONLY | O_DIRECTORY);
     sys::remove_file(work, log_name(options));
     sys::send_message(socket_, encode_request(options, images, work));
     for (;;) {

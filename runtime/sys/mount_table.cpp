@@ -7,10 +7,8 @@
 #include "runtime/sys/text.hpp"
 
 namespace stockade::sys {
-namespace {
 
-// The kernel writes a space, tab, newline or backslash as a backslash and three octal digits.
-std::string unescape(std::string_view field) {
+std::string unescape_mount_field(std::string_view field) {
     std::string plain;
     for (size_t at = 0; at < field.size(); ++at) {
         const auto code = field[at] == '\\' && at + 3 < field.size()
@@ -22,8 +20,6 @@ std::string unescape(std::string_view field) {
     return plain;
 }
 
-}  // namespace
-
 std::vector<MountInfo> parse_mount_table(std::string_view lines) {
     // ID PARENT DEVICE ROOT MOUNT_POINT OPTIONS [TAG...] - TYPE SOURCE SUPER_OPTIONS
     constexpr size_t fixed_fields = 6;
@@ -33,7 +29,8 @@ std::vector<MountInfo> parse_mount_table(std::string_view lines) {
         const auto tags = fields.begin() + static_cast<long>(std::min(fields.size(), fixed_fields));
         const auto dash = std::find(tags, fields.end(), "-");
         if (fields.end() - dash < 4) throw Error("mountinfo: cannot read the line '{}'", line);
-        mounts.push_back({unescape(fields[4]), unescape(dash[1]), std::string(dash[3])});
+        mounts.push_back(
+            {unescape_mount_field(fields[4]), unescape_mount_field(dash[1]), std::string(dash[3])});
     }
     return mounts;
 }

@@ -12,6 +12,9 @@ struct MountInfo {
     std::string super_options;
 };
 
+// The kernel writes a space, tab, newline or backslash as a backslash and three octal digits.
+std::string unescape_mount_field(std::string_view field);
+
 // Reads the format of /proc/PID/mountinfo. Throws at a line that is not in it.
 std::vector<MountInfo> parse_mount_table(std::string_view lines);
 

@@ -1,0 +1,122 @@
+"""Snapshots: the cost of starting from one, and how each command grows with the files."""
+
+import json
+import os
+import tarfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from conformance.support import busybox
+from conformance.support.engines import BUSYBOX, Client, Podman
+from contrib.bench.harness import Bench, spawn
+
+ANNOTATION = "io.stockade.snapshot"
+FILE_COUNTS = 10_000, 100_000
+
+
+def measure(bench: Bench) -> None:
+    folder = bench.scratch / "snapshots"
+    folder.mkdir()
+    config = Path("/etc/stockade/config.json")
+    config.parent.mkdir(exist_ok=True)
+    config.write_text(json.dumps({"snapshots": {"enabled": True, "byName": True,
+                                                "store": str(folder / "store")}}))
+    podman = Podman(bench.ours.path)
+    podman.load(busybox.make_layer(folder), BUSYBOX)
+    try:
+        _starts(bench, podman, folder)
+        for count in FILE_COUNTS:
+            _commands(bench, podman, folder, count)
+    finally:
+        podman.remove_all()
+        config.unlink()
+
+
+def _starts(bench: Bench, podman: Podman, folder: Path) -> None:
+    with open("/dev/urandom", "rb") as noise, tarfile.open(folder / "big.tar", "w") as tar:
+        for number in range(1024):
+            member = tarfile.TarInfo(f"data/{number}")
+            member.size = 1 << 20
+            tar.addfile(member, noise)
+    bench.ours("snapshot", "import", folder / "big.tar", "big")
+    (folder / "big.tar").unlink()
+
+    values = {"plain": "", "ephemeral": "from=big ephemeral", "kept": "from=big"}
+
+    def bundle(value: str) -> Path:
+        config = bench.engine_config()
+        if value:
+            config.setdefault("annotations", {})[ANNOTATION] = value
+        return bench.bundle(config)
+
+    def through_podman(value: str) -> None:
+        flags = [f"--annotation={ANNOTATION}={value}"] if value else []
+        spawn(*podman.prefix, "run", "--rm", "--network=none", *flags, BUSYBOX, "true")
+
+    def started(path: Path) -> None:
+        container, pid = bench.ours.create(path)
+        bench.ours("start", container)
+        running.append((container, pid))
+
+    def tidy(_: str) -> None:
+        while running:
+            container, pid = running.pop()
+            os.waitpid(pid, 0)
+            bench.ours("delete", container)
+
+    running: list[tuple[str, int]] = []
+    bundles = {name: bundle(value) for name, value in values.items()}
+    bench.compare("`podman run` from a 1 GiB snapshot",
+                  {name: partial(through_podman, value) for name, value in values.items()},
+                  max(1, bench.rounds // 2), cpu=False)
+    bench.compare("create and start from a 1 GiB snapshot",
+                  {name: partial(started, path) for name, path in bundles.items()}, before=tidy)
+    tidy("")
+    bench.compare("a whole life from a 1 GiB snapshot",
+                  {name: partial(bench.ours.life_cycle, path) for name, path in bundles.items()})
+    bench.ours("snapshot", "rm", "big")
+
+
+def _fill(podman: Podman, name: str, count: int, *flags: str) -> str:
+    """Starts a container that holds `count` new files of 1 KiB, and returns its id."""
+    podman("run", "--detach", f"--name={name}", "--network=none", *flags, BUSYBOX, "sleep", "86400")
+    pid = podman("inspect", "-f", "{{.State.Pid}}", name).stdout.strip()
+    for number in range(count):
+        parent = Path(f"/proc/{pid}/root/files/{number // 100}")
+        if number % 100 == 0:
+            parent.mkdir(parents=True)
+        (parent / str(number)).write_bytes(os.urandom(1024))
+    return podman.container_id(name)
+
+
+def _commands(bench: Bench, podman: Podman, folder: Path, count: int) -> None:
+    ours = Client(bench.ours.path, "snapshot")
+    plain = _fill(podman, "plain", count)
+    managed = _fill(podman, "managed", count, f"--annotation={ANNOTATION}=on")
+    archive = folder / "layer.tar"
+
+    def timed(job: Callable[[], object]) -> float:
+        os.sync()
+        began = time.perf_counter()
+        job()
+        return (time.perf_counter() - began) * 1000
+
+    times = {
+        "podman commit": timed(lambda: podman("commit", "-q", "plain", "localhost/committed")),
+        "save, no annotation": timed(lambda: ours("save", plain, "plain")),
+        "save, running": timed(lambda: ours("save", managed, "running")),
+    }
+    podman("stop", "--time=0", "managed")
+    times["save, stopped"] = timed(lambda: ours("save", managed, "stopped"))
+    times["export"] = timed(lambda: ours("export", "stopped", archive))
+    times["import"] = timed(lambda: ours("import", archive, "imported"))
+    times["diff"] = timed(lambda: ours("diff", "stopped", "imported"))
+    podman.remove_all()
+    podman("rmi", "localhost/committed")
+    ours("rm", "plain", "running", "stopped")
+    ours("gc")
+    ours("rm", "imported")
+    times["gc"] = timed(lambda: ours("gc"))
+    bench.record(f"{count:,} files of 1 KiB", "ms", times)

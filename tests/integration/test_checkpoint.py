@@ -1,0 +1,234 @@
+"""checkpoint, restore and snapshots with memory. Most need a kernel that CRIU works on."""
+
+import functools
+import json
+import shutil
+import socket
+import subprocess
+
+import pytest
+from harness import Container, bind, eventually, host, tmpfs
+from harness.bundle import new_id
+from harness.snapshots import Snapshots, root_of
+
+# Only the process knows the count, and the token shows that it was not started again.
+COUNTER = ("read token < /proc/sys/kernel/random/uuid; n=0; while :; do n=$((n + 1));"
+           "echo $token $n > {0}.new; mv {0}.new {0}; echo tick; sleep 0.2; done")
+EGRESS = "io.stockade.egress"
+
+
+@functools.cache
+def criu_works():
+    return shutil.which("criu") and subprocess.run(["criu", "check"],
+                                                   capture_output=True).returncode == 0
+
+
+@pytest.fixture
+def counter(bundle):
+    if not criu_works():
+        pytest.skip("needs criu, and a kernel that it works on: run conformance/lane.py")
+    bundle.mounts.append(tmpfs("/tmp"))
+    bundle.process["args"] = ["sh", "-c", COUNTER.format("/tmp/count")]
+    return bundle
+
+
+def count(container, file="tmp/count"):
+    path = root_of(container) / file
+    eventually(path.exists, "the first count")
+    token, number = path.read_text().split()
+    return token, int(number)
+
+
+def assert_goes_on(container, before, file="tmp/count"):
+    token, number = count(container, file)
+    assert token == before[0] and number >= before[1]
+    eventually(lambda: count(container, file)[1] > number, "the next count")
+
+
+def restore(bundle, *flags, id=None):
+    container = Container(bundle, id or new_id())
+    bundle.runtime("restore", "--detach", "--bundle", bundle.write(), *flags, container.id,
+                   output=container.output_path)
+    return container
+
+
+def refuses_restore(bundle, *phrases):
+    bundle.runtime.refuses("restore", "--detach", "--bundle", bundle.write(), new_id(),
+                           saying=phrases)
+    assert bundle.runtime.ids() == []
+
+
+def test_a_restored_container_goes_on_with_its_mounts_limits_and_hooks(counter, tmp_path):
+    runtime = counter.runtime
+    (tmp_path / "volume").mkdir()
+    (counter.rootfs / "link").symlink_to("/root")
+    counter.mounts += [bind(tmp_path / "volume", "/link/volume"),
+                       {"destination": "/sys/fs/cgroup", "type": "cgroup", "source": "cgroup"}]
+    counter.linux.update(maskedPaths=["/proc/keys", "/proc/acpi"], readonlyPaths=["/proc/sys"],
+                         resources={"pids": {"limit": 40}}, sysctl={"net.core.somaxconn": "77"})
+    counter.add_hook("createRuntime", f"echo ran >> {tmp_path}/volume/hook")
+    first = counter.start()
+    before = count(first)
+    runtime("checkpoint", first.id)
+    assert runtime.ids() == []
+
+    second = restore(counter, "--pid-file", tmp_path / "pid")
+    assert (second.status, second.pid) == ("running", int((tmp_path / "pid").read_text()))
+    assert_goes_on(second, before)
+    second.await_output("tick")
+    look = "cat /root/volume/hook /proc/keys /proc/sys/net/core/somaxconn /sys/class/net/lo/flags"
+    assert second.exec(look).stdout.split() == ["ran", "ran", "77", "0x9"]
+    assert second.cgroup("pids").name == second.id
+    assert (second.cgroup("pids") / "pids.max").read_text() == "40\n"
+
+    before = count(second)
+    runtime("checkpoint", "--image-path", "again", second.id)
+    assert_goes_on(restore(counter, "--image-path", "again"), before)
+
+
+def test_a_pre_dump_and_a_dump_may_leave_it_running(counter):
+    first = counter.start()
+    before = count(first)
+    counter.runtime("checkpoint", "--pre-dump", "--image-path", "early", first.id)
+    counter.runtime("pause", first.id)
+    counter.runtime("checkpoint", "--leave-running", "--parent-path", "../early", first.id)
+    counter.runtime("resume", first.id)
+    assert_goes_on(first, before)
+    assert_goes_on(restore(counter), before)
+
+
+def test_a_user_namespace_is_restored(counter):
+    counter.use_user_namespace()
+    first = counter.start()
+    before = count(first)
+    counter.runtime("checkpoint", first.id)
+    second = restore(counter)
+    assert_goes_on(second, before)
+    assert host.process_status(second.pid)["Uid"].startswith("100000 ")
+
+
+def test_a_terminal_is_handed_over_again(counter, tmp_path):
+    counter.process["terminal"] = True
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(str(tmp_path / "console"))
+        listener.listen()
+
+        def master():
+            with listener.accept()[0] as connection:
+                return open(socket.recv_fds(connection, 64, 1)[1][0], "rb", buffering=0)
+
+        first = counter.start(None, "--console-socket", tmp_path / "console")
+        with master():
+            count(first)
+            counter.runtime("checkpoint", first.id)
+        restore(counter, "--console-socket", tmp_path / "console")
+        with master() as terminal:
+            assert b"tick" in terminal.read(64)
+
+
+def test_containers_resume_from_a_memory_snapshot(counter):
+    snapshots = Snapshots(counter)
+    first = snapshots.annotate("on").start(COUNTER.format("/count"))
+    before = count(first, "count")
+    snapshots("save", "--memory", first.id, "warm")
+    assert snapshots.inspect("warm")["memory"]
+    assert_goes_on(first, before, "count")
+
+    held = snapshots.annotate("from=warm ephemeral").create(["false"])
+    assert held.status == "created"
+    eventually(lambda: host.process_status(held.pid)["State"][0] == "T", "it to stand still")
+    held.start()
+    for each in held, restore(counter):
+        assert each.status == "running"
+        assert_goes_on(each, before, "count")
+    counter.create().delete()
+
+    # Its files have moved on, so a restart runs the program. A rollback brings the memory back.
+    first.delete()
+    assert snapshots.annotate("on").output("echo anew", id=first.id) == "anew"
+    snapshots("rollback", first.id, "warm")
+    assert_goes_on(counter.start(id=first.id), before, "count")
+
+
+def test_a_restored_container_is_still_denied_egress(counter):
+    counter.annotations[EGRESS] = "allowed.test"
+    first = counter.start()
+    before = count(first)
+    counter.runtime("checkpoint", first.id)
+    del counter.annotations[EGRESS]
+    refuses_restore(counter, "egress policy")
+    counter.annotations[EGRESS] = "allowed.test"
+    second = restore(counter)
+    assert_goes_on(second, before)
+    assert "198.18." in second.exec("nslookup -type=a allowed.test 127.0.0.1").stdout
+    assert "NXDOMAIN" in second.exec("nslookup -type=a other.test 127.0.0.1", check=False).stdout
+
+
+def test_a_restore_never_has_fewer_protections_than_its_config(counter):
+    counter.grant("CHOWN")
+    first = counter.start()
+    count(first)
+    counter.runtime("checkpoint", first.id)
+    saved = json.dumps(counter.config)
+    stricter = {
+        "no CAP_CHOWN": lambda: counter.process.update(capabilities={}),
+        "seccomp": lambda: counter.linux.update(seccomp={"defaultAction": "SCMP_ACT_ALLOW"}),
+        "read-only root": lambda: counter.config["root"].update(readonly=True),
+        "jail profile": lambda: counter.annotations.update({"io.stockade.jail": "hardened"}),
+        "egress": lambda: counter.annotations.update({EGRESS: "none"}),
+        "Landlock": lambda: counter.annotations.update({"io.stockade.landlock": "abi=2 rwx:/"})}
+    for phrase, change in stricter.items():
+        change()
+        refuses_restore(counter, phrase)
+        counter.config = json.loads(saved)
+    restore(counter)
+
+
+def test_the_jail_profile_survives(counter):
+    counter.annotations["io.stockade.jail"] = "hardened"
+    first = counter.start()
+    count(first)
+    filters = host.process_status(first.pid)["Seccomp_filters"]
+    counter.runtime("checkpoint", first.id)
+    status = host.process_status(restore(counter).pid)
+    assert (status["Seccomp"], status["Seccomp_filters"], status["NoNewPrivs"]) == (
+        "2", filters, "1")
+
+
+def test_a_failure_of_criu_names_its_cause_and_leaves_things_as_they_were(counter):
+    runtime = counter.runtime
+    # CRIU cannot save a descriptor of a file outside the container.
+    runtime.wrapper = ["sh", "-c", 'exec "$@" 3</etc/passwd', "sh"]
+    container = counter.start(None, "--preserve-fds", 1)
+    runtime.wrapper = []
+    before = count(container)
+    runtime.refuses("checkpoint", container.id, saying=["/etc/passwd", "dump.log"])
+    assert_goes_on(container, before)
+    container.delete()
+    refuses_restore(counter, "criu failed", "restore.log")
+
+
+def test_a_container_under_landlock_is_refused(bundle):
+    snapshots = Snapshots(bundle)
+    bundle.annotations["io.stockade.landlock"] = "abi=2 rwx:/"
+    container = snapshots.annotate("on").start()
+    bundle.runtime.refuses("checkpoint", container.id, saying="Landlock")
+    snapshots.refuses("save", "--memory", container.id, "s", saying="Landlock")
+    snapshots("save", container.id, "s")
+
+
+def test_what_cannot_be_checkpointed_or_restored_is_refused(bundle):
+    runtime = bundle.runtime
+    refuses_restore(bundle, "holds no checkpoint")
+    container = Snapshots(bundle).annotate("ephemeral").create()
+    runtime.refuses("checkpoint", container.id, saying="in created state")
+    container.start()
+    for flags, phrase in (([], "ephemeral"), (["--parent-path", "/x"], "relative"),
+                          (["--page-server", "host"], "ADDRESS:PORT"),
+                          (["--empty-ns", "pid"], "not supported"),
+                          (["--status-fd", 9], "not open"),
+                          (["--manage-cgroups-mode", "hard"], "not one of")):
+        runtime.refuses("checkpoint", *flags, container.id, saying=phrase)
+    runtime.refuses("--criu", "no-criu", "checkpoint", "--leave-running", container.id,
+                    saying="not on PATH")
+    assert container.status == "running"

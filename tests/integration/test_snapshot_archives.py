@@ -1,0 +1,315 @@
+"""What survives a save, an export and an import, and what an archive may not do."""
+
+import gzip
+import os
+import pty
+import random
+import shutil
+import stat
+import struct
+import subprocess
+import tarfile
+
+import pytest
+from harness import eventually
+from harness.snapshots import Snapshots, archive, describe, entry, root_of
+
+NAMES = [b"a", b"b", b"c", b"with space", b"new\nline", b"\xff\xfe", "e\u0301".encode(), b"-rf",
+         b"x" * 240, b"a,b:c\\d", b"..."]
+NET_RAW = struct.pack("<5I", 0x02000001, 1 << 13, 0, 0, 0)
+ACL = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *each) for each in (
+    (1, 7, -1), (2, 5, 1234), (4, 5, -1), (0x10, 5, -1), (0x20, 0, -1)))
+
+
+@pytest.fixture
+def snapshots(bundle):
+    return Snapshots(bundle)
+
+
+class Churn:
+    """Random changes below `root`/work."""
+
+    def __init__(self, seed, root):
+        self.random = random.Random(seed)
+        self.top = os.fsencode(root) + b"/work"
+
+    def pick(self, test=lambda mode: True):
+        paths = sorted(os.path.join(parent, name) for parent, folders, files in os.walk(self.top)
+                       for name in folders + files)
+        paths = [path for path in paths if test(os.lstat(path).st_mode)]
+        return self.random.choice(paths) if paths else None
+
+    def vacancy(self):
+        folder = self.pick(stat.S_ISDIR) if self.random.random() < 0.7 else None
+        path = os.path.join(folder or self.top, self.random.choice(NAMES))
+        self.remove(path)
+        return path
+
+    def remove(self, path):
+        if os.path.lexists(path):
+            (shutil.rmtree if stat.S_ISDIR(os.lstat(path).st_mode) else os.unlink)(path)
+
+    def write(self, path):
+        with open(path, "ab") as file:
+            hole = self.random.choice([0, 0, 1 << 20])
+            file.truncate(file.tell() + hole)
+            file.write(self.random.randbytes(self.random.choice([0, 5, 9000])))
+
+    def link(self):
+        new = self.vacancy()
+        if old := self.pick(stat.S_ISREG):
+            os.link(old, new)
+
+    def rename(self):
+        new, old = self.vacancy(), self.pick()
+        if old and not new.startswith(old + b"/"):
+            subprocess.run(["mv", "-T", old, new], check=True)
+
+    def replace_directory(self, path):
+        self.remove(path)
+        os.mkdir(path)
+
+    def step(self):
+        choose = self.random.choice
+
+        def on(test, action):
+            return lambda: (path := self.pick(test)) and action(path)
+
+        def plain(mode):
+            return stat.S_ISREG(mode) or stat.S_ISDIR(mode)
+
+        def create():
+            self.write(self.vacancy())
+
+        def make_directory():
+            os.mkdir(self.vacancy())
+
+        choose([
+            create, create, create, make_directory, make_directory, self.link, self.rename,
+            lambda: os.symlink(choose([b"/etc/passwd", b"../..", *NAMES]), self.vacancy()),
+            lambda: os.mkfifo(self.vacancy()),
+            on(stat.S_ISREG, self.write), on(bool, self.remove),
+            on(stat.S_ISDIR, self.replace_directory),
+            on(plain, lambda path: os.chmod(path, choose([0, 0o644, 0o4755, 0o2770, 0o1777]))),
+            on(bool, lambda path: os.lchown(path, choose([0, 7, 3000000]), choose([0, 8]))),
+            on(bool, lambda path: os.utime(path, ns=(0, self.random.getrandbits(60)),
+                                           follow_symlinks=False)),
+            on(plain, lambda path: os.setxattr(path, choose(["user.a", "user.b"]),
+                                               self.random.randbytes(choose([1, 40])))),
+            on(stat.S_ISREG, lambda path: os.setxattr(path, "security.capability", NET_RAW)),
+            on(stat.S_ISDIR, lambda path: os.setxattr(path, "system.posix_acl_default", ACL)),
+        ])()
+
+    def run(self, steps):
+        os.makedirs(self.top, exist_ok=True)
+        for _ in range(steps):
+            self.step()
+
+
+def seeds(config):
+    return [config.option.seed + 1000 * n for n in range(40 if config.option.full else 2)]
+
+
+def apply_with_umoci(folder, *layers):
+    image = f"{folder}/layout:tag"
+    commands = [["init", "--layout", folder / "layout"], ["new", "--image", image],
+                *(["raw", "add-layer", "--image", image, layer] for layer in layers),
+                ["raw", "unpack", "--image", image, folder / "unpacked"]]
+    for command in commands:
+        subprocess.run(["umoci", *command], check=True, capture_output=True)
+    return folder / "unpacked"
+
+
+def test_random_changes_survive_save_export_and_import(make_bundle, tmp_path, pytestconfig):
+    for seed in seeds(pytestconfig):
+        folder = tmp_path / f"seed{seed}"
+        folder.mkdir()
+        snapshots = Snapshots(make_bundle(), folder / "store")
+        Churn(seed, snapshots.bundle.rootfs).run(100)
+        # An overlay splits the hard links of a file that it copies up.
+        subprocess.run(["cp", "-a", "--no-preserve=links", "-T", snapshots.bundle.rootfs,
+                        folder / "image"], check=True)
+        snapshots.bundle.config["root"]["path"] = str(folder / "image")
+        words = "on"
+        for layer, suffix in enumerate([".tar.gz", ".tar.zst", ".tar"]):
+            container = snapshots.annotate(words).start()
+            Churn(seed + 1 + layer, root_of(container)).run(70)
+            expected, dense = describe(root_of(container)), describe(root_of(container), False)
+            snapshots("save", container.id, f"copied{layer}")
+            container.delete()
+            snapshots("save", container.id, f"renamed{layer}")
+            snapshots("export", f"renamed{layer}", folder / f"layer{suffix}")
+            snapshots("import", folder / f"layer{suffix}", f"imported{layer}")
+            for name in "copied", "renamed", "imported":
+                assert snapshots.tree(f"{name}{layer}") == expected, (seed, name, layer)
+            words = f"from={'copied' if layer else 'renamed'}{layer}"
+
+        subprocess.run(["tar", "--format=pax", "--xattrs", "--xattrs-include=*", "-C",
+                        folder / "image", "-cf", folder / "image.tar", "."], check=True)
+        applied = describe(apply_with_umoci(folder, folder / "image.tar", folder / "layer.tar"),
+                           False)
+        assert applied == dense, seed
+        shutil.rmtree(folder)
+
+
+def test_random_changes_survive_a_save_from_an_engines_overlay(make_bundle, mount, pytestconfig):
+    for seed in seeds(pytestconfig):
+        bundle = make_bundle()
+        snapshots = Snapshots(bundle)
+        Churn(seed, bundle.rootfs).run(100)
+        image, upper, work = (bundle.path / name for name in ("image", "upper", "work"))
+        subprocess.run(["cp", "-a", "--no-preserve=links", bundle.rootfs, image], check=True)
+        upper.mkdir()
+        work.mkdir()
+        mount(bundle.rootfs, "overlay", "overlay",
+              data=f"lowerdir={image},upperdir={upper},workdir={work},metacopy=on,redirect_dir=on")
+        container = bundle.start()
+        Churn(seed + 1, bundle.rootfs).run(150)
+        snapshots("save", container.id, f"s{seed}")
+        bundle.config["root"]["path"] = "image"
+        assert snapshots.tree(f"s{seed}") == describe(bundle.rootfs), seed
+
+
+def test_paths_beyond_path_max_and_odd_attributes_survive(snapshots, tmp_path):
+    container = snapshots.annotate("on").start()
+    odd = {"user.a=b %\u00e9": b"\0\n", "user.empty": b""}
+    for name, value in odd.items():
+        os.setxattr(root_of(container) / "etc", name, value)
+    descend = "for i in $(seq 30); do mkdir -p {0}; cd -P {0}; done; ".format("d" * 200)
+    container.exec(descend + "echo deep > f; ln f /near")
+    snapshots("save", container.id, "s")
+    snapshots("export", "s", tmp_path / "s.tar")
+    snapshots("import", tmp_path / "s.tar", "t")
+    other = snapshots.annotate("from=t").start()
+    assert other.exec(descend + "cat f; stat -c %h f").stdout == "deep\n2\n"
+    etc = root_of(other) / "etc"
+    assert {name: os.getxattr(etc, name) for name in os.listxattr(etc)
+            if name.startswith("user.")} == odd
+
+
+def test_what_only_a_save_can_hold(snapshots, tmp_path):
+    container = snapshots.annotate("on").start()
+    os.mknod(root_of(container) / "device", stat.S_IFBLK | 0o600, os.makedev(240, 1))
+    os.mknod(root_of(container) / "socket", stat.S_IFSOCK | 0o600)
+    snapshots("save", container.id, "nodes")
+    assert "socket" in snapshots("export", "nodes", tmp_path / "nodes.tar").stderr
+    container.exec("touch /.wh.name")
+    snapshots("save", container.id, "s")
+    assert snapshots.tree("s") == describe(root_of(container))
+    snapshots.refuses("export", "s", tmp_path / "s.tar", saying="/.wh.name")
+    assert not (tmp_path / "s.tar").exists() and list(tmp_path.glob(".draft*")) == []
+
+
+@pytest.mark.parametrize("name, magic", [("a.tar", b"PaxHeader/"), ("a.tgz", b"\x1f\x8b"),
+                                         ("a.tar.zst", b"\x28\xb5\x2f\xfd")])
+def test_the_suffix_chooses_the_compression(snapshots, tmp_path, name, magic):
+    snapshots("import", "-", "s", input=archive(entry(".", type=tarfile.DIRTYPE, mode=0o755)))
+    snapshots("export", "s", tmp_path / name)
+    assert (tmp_path / name).read_bytes().startswith(magic)
+
+
+def test_a_pipe_leads_from_export_to_import(snapshots):
+    snapshots.make("s", "echo piped > /f")
+    with snapshots.runtime.popen("snapshot", "export", "s", "-", stdout=subprocess.PIPE) as export:
+        snapshots("import", "-", "t", stdin=export.stdout)
+    assert snapshots.output("t", "cat /f") == "piped"
+
+
+def test_a_long_copy_shows_progress_on_a_terminal(snapshots):
+    ours, theirs = pty.openpty()
+    os.set_blocking(ours, False)
+    content = archive(entry("f", bytes(32 << 20)))
+    process = snapshots.runtime.popen("snapshot", "import", "-", "s", stdin=subprocess.PIPE,
+                                      stdout=subprocess.DEVNULL, stderr=theirs)
+    sent = 0
+
+    def feed_and_look():
+        nonlocal sent
+        sent += process.stdin.write(content[sent:sent + 65536])
+        process.stdin.flush()
+        try:
+            return os.read(ours, 4096)
+        except BlockingIOError:
+            return None
+
+    assert b"importing" in eventually(feed_and_look, "the progress bar")
+    process.communicate(content[sent:])
+    assert process.returncode == 0
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_whiteouts_concern_only_the_layers_below(snapshots):
+    snapshots("import", "-", "s", input=archive(
+        entry(".wh.etc"), entry("etc/new"), entry("kept"), entry(".wh.kept"), entry(".wh.root"),
+        entry("fresh/.wh.nothing"), entry("twice/x"), entry("/twice", b"last"), entry("\u00e9")))
+    look = "ls -A /etc /fresh /kept /\u00e9 | wc -l; ls /etc; cat /twice; test ! -e /root"
+    assert snapshots.output("s", look) == "7\nnew\nlast"
+
+
+def symlink(name, target):
+    return entry(name, type=tarfile.SYMTYPE, linkname=str(target))
+
+
+def hard_link(name, target):
+    return entry(name, type=tarfile.LNKTYPE, linkname=str(target))
+
+
+def with_xattr(name):
+    return entry("d", type=tarfile.DIRTYPE, pax_headers={f"SCHILY.xattr.{name}": "y"})
+
+
+BAD_ARCHIVES = {
+    "dots": (lambda out: archive(entry("../" * 5 + "outside/new")), "'..'"),
+    "link as parent": (lambda out: archive(symlink("l", out), entry("l/new")), "not a directory"),
+    "deletion by link": (lambda out: archive(symlink("l", out), entry("l/.wh.canary")),
+                         "not a directory"),
+    "hard link by dots": (lambda out: archive(hard_link("h", "../" * 5 + "outside/canary")),
+                          "'..'"),
+    "hard link by link": (lambda out: archive(symlink("l", out), hard_link("h", "l/canary")),
+                          "not a directory"),
+    "absolute hard link": (lambda out: archive(hard_link("h", out / "canary")), "no such file"),
+    "device": (lambda out: archive(entry("d", type=tarfile.CHRTYPE, devmajor=1, devminor=3)),
+               "device"),
+    "raw whiteout": (lambda out: archive(entry("d", type=tarfile.CHRTYPE)), "device"),
+    "user mark": (lambda out: archive(with_xattr("user.overlay.redirect")), "overlayfs"),
+    "trusted mark": (lambda out: archive(with_xattr("trusted.overlay.opaque")), "overlayfs"),
+    "deleted parent": (lambda out: archive(entry("d/.wh...")), "deletes no file"),
+    "root as link": (lambda out: archive(symlink(".", out)), "must be a directory"),
+    "too deep": (lambda out: archive(entry("d/" * 3000 + "f")), "deeper"),
+    "cut short": (lambda out: archive(entry("f", bytes(9000)))[:4000], "archive"),
+    "cut gzip": (lambda out: gzip.compress(archive(entry("f", bytes(9000))))[:60], "archive"),
+    "no archive": (lambda out: b"hello" * 500, "archive"),
+    "empty": (lambda out: b"", "archive"),
+}
+
+
+@pytest.fixture
+def outside(tmp_path):
+    """A folder beside the store, which the test must leave as it is."""
+    folder = tmp_path / "outside"
+    folder.mkdir()
+    (folder / "canary").write_text("secret")
+    before = describe(folder)
+    yield folder
+    assert describe(folder) == before and (folder / "canary").stat().st_nlink == 1
+
+
+@pytest.mark.parametrize("case", BAD_ARCHIVES)
+def test_a_bad_archive_is_refused(snapshots, outside, case):
+    make, phrase = BAD_ARCHIVES[case]
+    (outside.parent / "bad.tar").write_bytes(make(outside))
+    snapshots.refuses("import", outside.parent / "bad.tar", "s", saying=phrase)
+    assert snapshots.names() == snapshots.contents("tmp") == snapshots.contents("layers") == []
+
+
+def test_links_are_never_followed(snapshots, outside, tmp_path):
+    snapshots("import", "-", "s", input=archive(
+        symlink("file", outside / "canary"), entry("file", b"replaced"),
+        entry("dir", type=tarfile.DIRTYPE, mode=0), symlink("dir", outside),
+        entry(str(outside / "new"))))
+    container = snapshots.annotate("from=s").start()
+    container.exec(f"ln -s {outside}/canary /leak; mkfifo /fifo")
+    snapshots("save", container.id, "t")
+    snapshots("export", "t", tmp_path / "t.tar")
+    assert b"secret" not in (tmp_path / "t.tar").read_bytes()

@@ -1,0 +1,355 @@
+"""The snapshot annotation and commands."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+from harness import FIXTURES, UNPRIVILEGED
+from harness.bundle import new_id
+from harness.runtime import SUBORDINATE_IDS
+from harness.snapshots import ANNOTATION, Snapshots, archive, describe, entry
+
+
+@pytest.fixture
+def snapshots(bundle):
+    return Snapshots(bundle)
+
+
+@pytest.fixture(params=["root", "user namespace", "rootless"])
+def any_snapshots(request):
+    bundle = request.getfixturevalue("rootless_bundle" if request.param == "rootless" else "bundle")
+    if request.param == "user namespace":
+        bundle.use_user_namespace()
+    return Snapshots(bundle)
+
+
+def overlay_on(bundle, mount, options=""):
+    """Makes the bundle's root an overlay, as an engine would. Returns its upper directory."""
+    image, upper, work = (bundle.path / name for name in ("image", "upper", "work"))
+    bundle.rootfs.rename(image)
+    upper.mkdir()
+    work.mkdir()
+    mount(bundle.rootfs, "overlay", "overlay",
+          data=f"lowerdir={image},upperdir={upper},workdir={work}{options}")
+    return upper
+
+
+def test_containers_start_from_a_snapshot_and_leave_the_base_alone(any_snapshots):
+    snapshots = any_snapshots
+    before = describe(snapshots.bundle.rootfs)
+    snapshots.make("deps", "echo 1 > /a; rm /etc/group; mkdir /d; echo 2 > /d/x; chmod 0 /d/x /d")
+    look = "cat /a; ls /etc; stat -c %a /d; echo changed > /a"
+    assert [snapshots.output("deps", look) for _ in range(2)] == ["1\npasswd\n0"] * 2
+    assert describe(snapshots.bundle.rootfs) == before
+    assert snapshots.contents("work") == snapshots.contents("tmp") == []
+    snapshots("rm", "deps")
+    assert snapshots("gc", "--format", "json").json() == {"layers": 1, "containers": 0}
+    assert snapshots.contents("layers") == snapshots.contents("tmp") == []
+
+
+def test_saving_a_running_container_takes_that_moment(any_snapshots):
+    snapshots = any_snapshots
+    container = snapshots.annotate("on").start()
+    container.exec("echo before > /f; chmod 200 /f")
+    saved = snapshots("save", container.id, "moment").stdout.strip()
+    container.exec("echo after > /f")
+    assert container.status == "running"
+    assert snapshots.output(saved, "chmod 600 /f; cat /f") == "before"
+
+
+def test_a_save_holds_the_processes_still(any_snapshots):
+    snapshots = any_snapshots
+    # Whenever it stands still, /z is /a or one less. The files between take time to copy.
+    container = snapshots.annotate("on").start(
+        "mkdir /m; cd /m; seq 300 | xargs touch; touch /a /z; echo go;"
+        "while :; do echo >> /a; echo >> /z; done")
+    container.await_output("go")
+    snapshots("save", container.id, "s")
+    container.delete()
+    first, last = map(int, snapshots.output("s", "stat -c %s /a /z").split())
+    assert first - last in (0, 1)
+
+
+def test_a_paused_container_stays_paused(snapshots):
+    container = snapshots.annotate("on").start()
+    snapshots.runtime("pause", container.id)
+    snapshots("save", container.id, "s")
+    assert container.status == "paused"
+
+
+def test_writes_outlive_delete_and_can_be_saved_and_rolled_back(any_snapshots):
+    snapshots, id = any_snapshots, new_id()
+
+    def step():
+        return snapshots.annotate("on").output("echo -n x >> /n; cat /n", id=id)
+
+    assert [step(), step()] == ["x", "xx"]
+    snapshots("save", id, "two")
+    snapshots("save", id, "same")
+    assert step() == "xxx"
+    assert snapshots.output("two", "cat /n") == snapshots.output("same", "cat /n") == "xx"
+    snapshots("rollback", id, "two")
+    assert step() == "xxx"
+    snapshots.annotate("from=two")
+    snapshots.runtime.refuses("run", "--bundle", snapshots.bundle.write(), id,
+                              saying=f"snapshot rm --container {id}")
+    snapshots("rm", "--container", id)
+    assert step() == "x"
+
+
+def test_one_id_on_two_roots_has_two_sets_of_writes(snapshots, make_bundle):
+    id = new_id()
+    for bundle in snapshots.bundle, make_bundle():
+        bundle.annotations[ANNOTATION] = "on"
+        assert bundle.output("echo -n x >> /n; cat /n", id=id) == "x"
+    snapshots.refuses("save", id, "s", saying="writes on both")
+    snapshots("rm", "--container", id)
+    assert snapshots.contents("work") == []
+
+
+def test_a_stopped_container_is_saved_without_a_copy(snapshots):
+    container = snapshots.annotate("on").start("echo > /f")
+    container.wait()
+    inode = next(snapshots.store.glob("local/work/*/upper/f")).stat().st_ino
+    saved = snapshots("save", container.id, "s").stdout.strip()
+    assert (snapshots.store / "local/layers" / saved / "fs/f").stat().st_ino == inode
+
+
+def test_only_a_stopped_container_is_rolled_back_or_dropped(snapshots):
+    snapshots.make("s", "true")
+    container = snapshots.annotate("on").start(["sleep", "3600"])
+    snapshots.refuses("rollback", container.id, "s", saying="must be stopped")
+    snapshots.refuses("rm", "--container", container.id, saying="delete")
+    container.kill()
+    container.wait()
+    snapshots("rollback", container.id, "s")
+
+
+def test_a_unique_prefix_names_a_container(snapshots):
+    id = new_id()
+    snapshots.annotate("on").start(id=id + "-one")
+    snapshots.bundle.run("true", id=id + "-other")
+    snapshots.refuses("save", id + "-o", "s", saying=[id + "-one", id + "-other"])
+    snapshots.refuses("save", "nobody", "s", saying=["does not exist", "--root"])
+    snapshots("save", id + "-on", "a")
+    snapshots("save", id + "-ot", "b")
+
+
+def test_a_container_without_the_annotation_is_saved_from_its_overlay(snapshots, mount):
+    bundle = snapshots.bundle
+    plain = bundle.start()
+    snapshots.refuses("save", plain.id, "s", saying=[ANNOTATION, "overlay"])
+    plain.delete()
+    upper = overlay_on(bundle, mount, ",metacopy=on,redirect_dir=on")
+    container = bundle.start()
+    container.exec("chmod 600 /etc/passwd; mv /etc /moved; rm /bin/vi")
+    # In the engine's overlay this is the file's own, and must not become a mark in ours.
+    os.setxattr(bundle.rootfs / "bin", "user.overlay.opaque", b"y")
+    snapshots("save", container.id, "s")
+    container.delete()
+    bundle.config["root"]["path"] = "image"
+    assert snapshots.output("s", "head -c 4 /moved/passwd; ls /etc /bin/vi 2>&1 | wc -l") == "root2"
+    assert (upper / "moved").is_dir()
+
+
+def test_an_engines_overlay_is_not_written_and_its_removal_ends_the_writes(snapshots, mount):
+    upper = overlay_on(snapshots.bundle, mount)
+    snapshots.annotate("on").run("echo > /f")
+    assert os.listdir(upper) == []
+    assert snapshots("gc", "--format", "json").json()["containers"] == 0
+    upper.rmdir()
+    assert snapshots("gc", "--format", "json").json()["containers"] == 1
+
+
+def test_a_snapshot_in_use_is_kept(snapshots):
+    snapshots.make("parent", "echo p > /p")
+    snapshots.make("child", "echo c > /c", "parent")
+    container = snapshots.annotate("from=child ephemeral").start(["sleep", "3600"])
+    snapshots("rm", "parent", "child")
+    assert snapshots("gc", "--format", "json").json()["layers"] == 0
+    assert container.exec("cat /p /c").stdout == "p\nc\n"
+    container.delete()
+    snapshots("gc")
+    assert snapshots.contents("layers") == []
+
+
+def test_a_long_chain_is_flattened(snapshots):
+    snapshots.make("s0", "mkdir /d; echo > /d/gone; rm /etc/group")
+    for n in range(1, 34):
+        snapshots.make(f"s{n}", f"echo > /d/{n}; rm -f /d/gone", f"s{n - 1}")
+    assert [len(snapshots.inspect(f"s{n}")["layers"]) for n in (31, 32, 33)] == [32, 1, 2]
+    for n in 31, 32, 33:
+        assert snapshots.output(f"s{n}", "ls /d 2>&1 | wc -l; ls /etc") == f"{n}\npasswd"
+
+
+def test_save_on_exit_never_replaces_a_name(snapshots):
+    first = snapshots.make("s", "echo 1 > /f")
+    result = snapshots.annotate("ephemeral save-on-exit=s").run("echo 2 > /f")
+    assert "exists already" in result.stderr
+    assert snapshots.inspect("s")["id"] == first
+
+
+def test_a_failed_create_saves_nothing_and_leaves_nothing(snapshots):
+    snapshots.annotate("save-on-exit=s").process["args"] = ["/missing"]
+    snapshots.bundle.refused("/missing")
+    assert snapshots.names() == snapshots.contents("work") == []
+
+
+def test_diff(snapshots):
+    snapshots.make("a", "echo 1 > /same; echo 1 > /edit; echo > /drop; rm /etc/group")
+    snapshots.make("b", "touch -r /edit /t; echo 2 > /edit; touch -r /t /edit; chmod 644 /same;"
+                        "rm /drop /t; rmdir /root; mkdir /root; touch '/a\nb' /$'\\xff'", "a")
+
+    def diff(*names):
+        return {each["path"]: each["change"]
+                for each in snapshots("diff", "--format", "json", *names).json()}
+
+    assert diff("a") == {"/drop": "written", "/edit": "written", "/etc": "written",
+                         "/etc/group": "deleted", "/same": "written"}
+    assert diff("a", "b") == {"/drop": "deleted", "/edit": "written", "/root": "replaced",
+                              "/a\nb": "written", "/\\xff": "written"}
+    assert diff("b", "a")["/root"] == "reverted"
+    assert diff("b", "b") == {}
+    assert len(snapshots("diff", "a", "b").stdout.splitlines()) == 5
+
+
+def test_list_and_inspect(snapshots):
+    assert snapshots.names() == []
+    parent = snapshots.make("a", "head -c 1048576 /dev/urandom > /f")
+    child = snapshots.make("b", "true", "a")
+    container = snapshots.annotate("from=b").start(["sleep", "3600"])
+    shown = snapshots.inspect("b")
+    assert (shown["layers"], shown["containers"]) == ([child, parent], [container.id])
+    assert 1 << 20 < snapshots.inspect("a")["size"] < 2 << 20
+    assert snapshots("list").stdout.splitlines()[1].split()[:2] == ["a", parent]
+    assert parent in snapshots("inspect", "b").stdout
+    assert "from b" in snapshots.runtime("inspect", container.id).stdout
+
+
+@pytest.mark.parametrize("value, phrase", [
+    ("off", "expected on"), ("from=../x", "a name is"), ("from=a from=b", "twice"),
+    ("save-on-exit=" + "0" * 32, "look like an id"), ("from=missing", "no snapshot 'missing'"),
+    ("from=" + "0" * 32, "no snapshot"), ('{"form": "a"}', "form")])
+def test_a_bad_annotation_is_refused(snapshots, value, phrase):
+    snapshots.annotate(value).refused(phrase)
+    assert list(snapshots.store.glob("*/work/*")) == []
+
+
+def test_the_annotation_may_be_json(snapshots):
+    snapshots.annotate(json.dumps({"saveOnExit": "s", "ephemeral": True})).run("echo j > /f")
+    assert snapshots.annotate('{"from": "s", "ephemeral": true}').output("cat /f") == "j"
+
+
+def test_the_operator_must_grant_snapshots_and_names(snapshots):
+    id = snapshots.make("s", "echo 1 > /f")
+    config = str(snapshots.runtime.folder / "operator.json")
+    snapshots.grant(byName=False)
+    for words in "from=s", "save-on-exit=t":
+        snapshots.annotate(words).refused('"byName": true', config)
+    assert snapshots.output(id, "cat /f") == "1"
+    snapshots.grant(enabled=False)
+    snapshots.annotate("on").refused('"enabled": true', config)
+    snapshots.refuses("list", saying=['"enabled": true', config])
+
+
+def test_pod_namespaces_do_not_share_snapshots(snapshots):
+    snapshots.grant(engine="containerd")
+    pod = snapshots.bundle.annotations
+    pod.update({"io.kubernetes.cri.container-type": "container",
+                "io.kubernetes.cri.container-name": "job",
+                "io.kubernetes.cri.sandbox-namespace": "red"})
+    container = snapshots.annotate("on").start()
+    container.exec("echo red > /f")
+    id = snapshots("save", container.id, "s").stdout.strip()
+    assert snapshots.output("s", "cat /f") == "red"
+    assert (snapshots.names("--namespace", "red"), snapshots.names()) == (["s"], [])
+    pod["io.kubernetes.cri.sandbox-namespace"] = "blue"
+    for reference in "s", id:
+        snapshots.annotate(f"from={reference}").refused("in namespace 'blue'")
+
+
+def test_export_and_import_convert_between_id_mappings(snapshots, tmp_path):
+    bundle = snapshots.bundle
+    bundle.grant("CHOWN")
+    snapshots.make("host", "touch /f; chown 7:8 /f")
+    bundle.use_user_namespace(100000)
+    snapshots.annotate("from=host").refused("0:100000:65536", "export")
+    snapshots("export", "host", tmp_path / "s.tar")
+    snapshots("import", "--uidmap", "0:100000:65536", tmp_path / "s.tar", "mapped")
+    assert snapshots.output("mapped", "stat -c %u:%g /f") == "7:8"
+    snapshots("export", "mapped", tmp_path / "again.tar")
+    assert (tmp_path / "again.tar").read_bytes() == (tmp_path / "s.tar").read_bytes()
+    snapshots.refuses("import", "--uidmap", "0:100000:5", tmp_path / "s.tar", "small",
+                      saying="uid 7 is outside")
+
+
+def test_an_ordinary_user_handles_the_files_of_subordinate_ids(rootless_bundle):
+    snapshots = Snapshots(rootless_bundle)
+    ranges = [(0, UNPRIVILEGED, 1), (1, SUBORDINATE_IDS, 100)]
+    for key in "uidMappings", "gidMappings":
+        rootless_bundle.linux[key] = [dict(zip(("containerID", "hostID", "size"), each))
+                                      for each in ranges]
+    rootless_bundle.grant("CHOWN", "DAC_OVERRIDE")
+    container = snapshots.annotate("ephemeral").start()
+    container.exec("mkdir -m 700 /d; echo mine > /d/f; chown -R 7:8 /d")
+    snapshots("save", container.id, "s")
+    container.delete()
+    snapshots("export", "s", "s.tar")
+    snapshots("import", *(f"--uidmap={a}:{b}:{c}" for a, b, c in ranges), "s.tar", "t")
+    assert snapshots.output("t", "stat -c %u:%g /d/f; cat /d/f") == "7:8\nmine"
+    snapshots("rm", "s", "t")
+    snapshots("gc")
+    assert snapshots.contents("layers") == snapshots.contents("tmp") == []
+
+
+def test_another_image_only_warns(snapshots, make_bundle):
+    snapshots.make("s", "true")
+    assert snapshots.annotate("from=s ephemeral").run("true").stderr == ""
+    other = make_bundle()
+    other.annotations[ANNOTATION] = "from=s ephemeral"
+    assert "another image" in other.run("true").stderr
+
+
+def test_max_bytes_holds(snapshots):
+    snapshots.grant(maxBytes=3 << 20)
+    snapshots.make("first", "head -c 2000000 /dev/zero > /f; truncate -s 1G /holes")
+    container = snapshots.annotate("on").start(["sleep", "3600"])
+    container.exec("head -c 2000000 /dev/zero > /f")
+    snapshots.refuses("save", container.id, "s", saying="maxBytes")
+    assert container.status == "running"
+    container.delete()
+    snapshots.refuses("save", container.id, "s", saying="maxBytes")
+    for entries in [entry("big", bytes(2000000))], [entry(str(n)) for n in range(1000)]:
+        snapshots.refuses("import", "-", "s", input=archive(*entries), saying="maxBytes")
+    assert snapshots.contents("tmp") == []
+    snapshots("rm", "first")
+    snapshots("save", container.id, "s")
+
+
+def test_an_unfit_store_is_refused(snapshots, mount, tmp_path):
+    snapshots("list")
+    assert snapshots.store.stat().st_mode & 0o777 == 0o700
+    snapshots.store.chmod(0o777)
+    snapshots.refuses("list", saying="no other user")
+    (snapshots.store / "format").write_text("2\n")
+    snapshots.annotate("on").refused("format '2'")
+    snapshots.grant(store=str(snapshots.bundle.path))
+    snapshots.refuses("list", saying="not empty")
+    overlay_on(snapshots.bundle, mount)
+    snapshots.grant(store=str(snapshots.bundle.rootfs / "store"))
+    snapshots.annotate("on").refused("is on overlayfs")
+
+
+def test_a_store_in_format_1_still_works(snapshots):
+    snapshots.store.mkdir(mode=0o700)
+    subprocess.run([shutil.which("tar"), "--xattrs", "--xattrs-include=*", "-C", snapshots.store,
+                    "-xzf", FIXTURES / "snapshot-store-1.tar.gz"], check=True)
+    assert snapshots.names() == ["base", "child"]
+    assert snapshots.inspect("child")["containers"] == ["second"]
+    look = "cat /data/file /data/link; ls /etc /root"
+    assert snapshots.output("child", look) == "two\ntwo\n/etc:\npasswd\n\n/root:\nnew"
+    snapshots("rm", "base")
+    assert snapshots("gc", "--format", "json").json()["layers"] == 0
+    assert snapshots.output("child", "cat /data/old") == "one"
