@@ -94,12 +94,14 @@ class Sweep:
         self.expected = {}
         self.lasting = None
         self.outcome = None
+        self.warned = False
         self.network = next((each["path"] for each in bundle.linux["namespaces"]
                              if "path" in each), None)
         bundle.write()
 
     def inject(self, fault, *words, **options):
         result = self.injector.run(fault, *words, **options)
+        self.warned = result.stderr != ""
         if fault is NO_FAULT:
             result.assert_ok()
         if result.status == -signal.SIGKILL and fault.kind == "kill-program":
@@ -143,6 +145,9 @@ class Sweep:
     def assert_clean(self, container):
         container.delete()
         found = self.runtime.leftovers()
+        # The snapshot store never fails a delete: it warns, and leaves the layer to be collected.
+        if self.warned and list(self.runtime.folder.glob("store/*/work/*")):
+            self.runtime("snapshot", "gc")
         found += [f"layer {path}" for path in self.runtime.folder.glob("store/*/work/*")]
         assert not found and not self.rules(), f"left behind: {found} {self.rules()}"
 

@@ -31,49 +31,67 @@ def test_of_simultaneous_commands_exactly_one_wins(bundle, runtime):
         assert runtime.leftovers() == []
 
 
-# What each command may do to a status when it succeeds. A failure changes nothing.
-LIVE = ["created", "running", "paused"]
+# What each command does to a status when it succeeds. A failure changes nothing. A killed container
+# is "dying", of which little can be said.
+LIVE = ["created", "running", "paused", "paused early"]
 TRANSITIONS = {
-    "create": {"absent": "created"},
+    "create": {"absent": "creating"},
     "start": {"created": "running"},
     "pause": {"running": "paused", "created": "paused early"},
     "resume": {"paused": "running", "paused early": "created"},
-    "kill": {each: "dying" for each in [*LIVE, "paused early", "dying", "creating"]},
+    "kill": {each: "dying" for each in [*LIVE, "dying", "creating"]},
     "delete": {"created": "absent", "dying": "absent"},
-    "force": {each: "absent" for each in [*LIVE, "paused early", "dying", "absent"]},
+    "force": {each: "absent" for each in [*LIVE, "dying", "absent"]},
 }
+SHOWN_AS = {"paused early": ["paused"], "creating": ["absent", "creating"],
+            "dying": ["absent", "creating", "stopped", *LIVE]}
 
 
 def next_statuses(status, command, seen):
     """`seen` is what `state` reported, or whether another command succeeded."""
     if command == "state":
-        shown = {"paused early": ["paused"], "absent": ["absent", "creating", "stopped"],
-                 "dying": [*LIVE, "stopped"]}.get(status, [status])
-        return [status] if seen in shown else []
+        return [status] if seen in SHOWN_AS.get(status, [status]) else []
+    if not seen:
+        unsure = status == "dying" or (status, command) == ("creating", "kill")
+        return [status] if command != "force" and (
+            unsure or status not in TRANSITIONS[command]) else []
     if status == "dying" and command in ("start", "pause", "resume"):
         return [status]
-    if seen:
-        return [TRANSITIONS[command][status]] if status in TRANSITIONS[command] else []
-    return [status] if status not in TRANSITIONS[command] or status == "dying" else []
+    return [TRANSITIONS[command][status]] if command != "create" and \
+        status in TRANSITIONS[command] else []
+
+
+def next_steps(status, creator, left):
+    """A create takes two steps, between which it is the `creator`."""
+    first_end = min(ended for _, ended, _, _ in left)
+    for each in left:
+        began, _, command, seen = each
+        if began > first_end:
+            continue
+        if each is creator:
+            ends = {("creating", True): "created", ("dying", True): "dying",
+                    ("dying", False): "absent"}
+            if (status, seen) in ends:
+                yield ends[status, seen], None, left - {each}
+            continue
+        if command == "create" and status == "absent":
+            yield "creating", each, left
+        if seen and (command == "force" and status != "absent"
+                     or (command, status) == ("delete", "created")):
+            yield "dying", creator, left
+        for after in next_statuses(status, command, seen):
+            if not (creator and after == "absent"):
+                yield after, creator, left - {each}
 
 
 def has_an_order(history):
     """Whether the commands, each taking effect at some moment while it ran, fit the model."""
-    stack, tried = [("absent", frozenset(history))], set()
-    while stack:
-        status, left = stack.pop()
-        if not left:
-            return True
-        first_end = min(ended for _, ended, _, _ in left)
-        steps = {(after, left - {each}) for each in left if each[0] <= first_end
-                 for after in next_statuses(status, *each[2:])}
-        # A delete kills first, and a killed container is one that is dying.
-        if status != "absent" and any(began <= first_end and command in ("delete", "force")
-                                      for began, _, command, _ in left):
-            steps.add(("dying", left))
-        stack += steps - tried
+    stack, tried = [("absent", None, frozenset(history))], set()
+    while stack and stack[-1][2]:
+        steps = set(next_steps(*stack.pop())) - tried
+        stack += steps
         tried |= steps
-    return False
+    return bool(stack)
 
 
 def test_the_model_rejects_impossible_histories():
