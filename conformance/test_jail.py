@@ -41,7 +41,7 @@ def test_qemu_boots_linux_to_a_shell(runtime: Path, tmp_path: Path) -> None:
 def test_the_annotation_hardens_an_unconfined_container(any_podman: Podman) -> None:
     podman = any_podman
     podman("run", "--detach", "--name", "hard", "--privileged", "--annotation",
-               "io.stockade.jail=hardened", BUSYBOX, "sleep", "3600")
+           "io.stockade.jail=hardened", BUSYBOX, "sleep", "3600")
     status = podman("exec", "hard", "cat", "/proc/self/status").stdout
     assert all(row in status for row in (f"CapEff:\t{0:016}", "NoNewPrivs:\t1", "Seccomp:\t2"))
     shown = podman.runtime("inspect", "--format", "json", podman.container_id("hard")).stdout

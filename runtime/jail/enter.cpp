@@ -23,6 +23,11 @@ Report enter(const Plan& plan) {
     const Fd status = sys::open_at(context.proc, "self/status", O_RDONLY);
     apply(inner_stage(), plan, context);
     verify(plan, sys::parse_thread_status(sys::read_all(status, "our status")), context.report);
+    // Anything longer does not fit.
+    char cwd[sizeof "/"];
+    if (::getcwd(cwd, sizeof cwd) == nullptr) {
+        context.report.record("cwd", Report::Outcome::failed, "the working directory is not '/'");
+    }
     return std::move(context.report);
 }
 

@@ -5,9 +5,17 @@ import os
 import pytest
 
 from harness import host
-from harness.jail import limited, need_landlock
+from harness.jail import answering, limited, need_landlock
 
 KEY = "io.stockade.jail"
+
+
+@pytest.fixture(autouse=True)
+def without_kvm(tmp_path, mount):
+    """`doctor` would open the machine's."""
+    if os.path.exists("/dev/kvm"):
+        (tmp_path / "no-kvm").touch()
+        mount("/dev/kvm", tmp_path / "no-kvm", None, host.MS_BIND)
 
 
 def layers_of(container):
@@ -123,13 +131,18 @@ def test_doctor_names_what_a_user_lacks(rootless_runtime, tmp_path, mount):
     empty.touch()
     mount("/etc/subuid", empty, None, host.MS_BIND)
     assert "usermod --add-subuids" in checks_of(rootless_runtime)[1]["newuidmap"]["cure"]
-    for path in "/usr/bin/newuidmap", "/dev/kvm":
-        if os.path.exists(path):
-            mount(path, empty, None, host.MS_BIND)
+    mount("/usr/bin/newuidmap", empty, None, host.MS_BIND)
     status, checks = checks_of(rootless_runtime)
     assert status == 0 and "install uidmap" in checks["newuidmap"]["cure"]
     assert all(checks[name]["state"] == "missing" and checks[name]["cure"]
                for name in ("kvm", "cgroups"))
+
+
+def test_doctor_notices_a_kernel_without_landlock(runtime):
+    need_landlock()
+    assert checks_of(runtime)[1]["landlock"]["state"] == "ok"
+    runtime.wrapper = answering("landlock_create_ruleset", "error=ENOSYS")
+    assert "lsm=landlock" in checks_of(runtime)[1]["landlock"]["cure"]
 
 
 def test_doctor_reads_the_operator_config(runtime):

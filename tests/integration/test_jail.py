@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from harness import host
-from harness.jail import limited, need_landlock, outcomes
+from harness.jail import answering, limited, need_landlock, outcomes
 from harness.runtime import UNPRIVILEGED
 
 NAMESPACES = [f"{kind}-namespace" for kind in ("mount", "ipc", "network", "pid")]
@@ -157,6 +157,24 @@ def test_without_namespaces_it_warns_and_applies_the_rest(jail):
     assert jail.output(["echo", "found"], env={"PATH": "/usr/bin:/bin"}) == "found"
     jail(["/bin/touch", jail.shared / "ran"], "--strict", check=False).assert_refused(
         "strict", "user.max_user_namespaces")
+    assert not (jail.shared / "ran").exists()
+
+
+def test_without_landlock_too_it_says_that_files_are_exposed(root_jail):
+    jail = root_jail
+    jail.runtime.wrapper = limited("user") + answering("landlock_create_ruleset", "error=ENOSYS")
+    result = jail(["/bin/probe", "attempt", "memory"])
+    assert result.stdout == "EPERM\n" and "every file of this user" in result.stderr
+
+
+def test_a_layer_that_only_claimed_success_is_found_out(root_jail):
+    jail = root_jail
+    jail.runtime.wrapper = answering("seccomp", "retval=0")
+    if host.process_status("self")["Seccomp"] != "0":
+        pytest.skip("the tests' own seccomp filter would pass for the jail's")
+    assert "seccomp: verification failed" in jail(["/bin/true"]).stderr
+    assert outcomes(jail.report())["seccomp"] == "failed"
+    jail(["/bin/touch", "/shared/ran"], "--strict", check=False).assert_refused("seccomp")
     assert not (jail.shared / "ran").exists()
 
 

@@ -19,6 +19,12 @@ def limited(kind, capable=False):
             f'echo 0 >/proc/sys/user/max_{kind}_namespaces && exec {drop} "$@"', "sh"]
 
 
+def answering(call, answer):
+    """A wrapper under which a system call is not made, and gets that answer from strace."""
+    return ["strace", "-f", "-o", os.devnull, "-E", "LSAN_OPTIONS=detect_leaks=0",
+            "-e", f"trace={call}", "-e", f"inject={call}:{answer}"]
+
+
 def need_landlock(abi=1):
     create_ruleset, ask_version = 444, 1
     try:
