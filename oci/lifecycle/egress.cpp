@@ -222,7 +222,7 @@ EgressPlan plan_egress(const std::string& root, const std::string& id, const bun
 void write_egress_files(const EgressPlan& egress, const Container& container) {
     if (egress.variables.empty()) return;
     egress::write_certificates(sys::join_path(container.folder().path(), certificates_file),
-                               container.record().rootfs);
+                               container.record().rootfs, container.spec().linux.mount_label);
 }
 
 void attach_egress(const EgressPlan& egress, const cgroup::Request& container_cgroup,

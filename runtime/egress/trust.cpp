@@ -1,6 +1,7 @@
 #include "runtime/egress/trust.hpp"
 
 #include <sys/mount.h>
+#include <sys/xattr.h>
 
 #include "runtime/egress/grants.hpp"
 #include "runtime/sys/error.hpp"
@@ -62,9 +63,16 @@ void mount_certificates(jail::Plan& plan, const std::string& path) {
                                  .attributes = {.set = inert}});
 }
 
-void write_certificates(const std::string& path, const std::string& rootfs) {
+void write_certificates(const std::string& path, const std::string& rootfs,
+                        const std::string& selinux_label) {
     sys::create_file(FdRef::cwd(), path, usual_certificates(rootfs) + "\n");
     sys::check(::chmod(path.c_str(), 0644), "make '{}' readable", path);
+    if (!selinux_label.empty() &&
+        ::setxattr(path.c_str(), "security.selinux", selinux_label.c_str(), selinux_label.size(),
+                   0) < 0 &&
+        errno != ENOTSUP) {
+        throw SysError(errno, "label '{}'", path);
+    }
 }
 
 void append_certificate(const std::string& path, std::string_view certificate) {

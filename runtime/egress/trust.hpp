@@ -18,7 +18,8 @@ void set_variables(jail::Plan& plan, const std::vector<std::string>& variables);
 void mount_certificates(jail::Plan& plan, const std::string& path);
 // Makes it, with the certificates that the image trusts, or else those that the host does. The
 // proxy's own is appended once it runs.
-void write_certificates(const std::string& path, const std::string& rootfs);
+void write_certificates(const std::string& path, const std::string& rootfs,
+                        const std::string& selinux_label = {});
 void append_certificate(const std::string& path, std::string_view certificate);
 
 }  // namespace stockade::egress

@@ -161,6 +161,16 @@ def test_cluster_names_and_search_domains(pod, internet, policy):
     assert pod.get("api.example.com", name="db").startswith(FORBIDDEN)
 
 
+def test_a_search_domain_does_not_vouch_for_a_strangers_name(pod, internet):
+    pod.resolv_conf += "search example.org svc.cluster.local\n"
+    pod.start("*.example.org *.cluster.local 10.9.0.0/24:80")
+    assert pod.get("db.team.svc.cluster.local", name="db.team").startswith(OK)
+    assert pod.get("www.example.org", name="www").startswith(OK)
+    before = internet.arrivals()
+    assert pod.get("a.b.example.org", name="a.b").startswith(FORBIDDEN)
+    assert internet.arrivals() == before
+
+
 def test_the_resolver_is_the_operators_then_the_engines_never_the_images(pod, runtime):
     dead = f"nameserver {net.PUBLIC}\n"
     bundle = pod.bundle("api.example.com")

@@ -132,7 +132,8 @@ def test_no_request_is_smuggled(pod, internet):
         assert internet.recorded.decode() == good
     internet.recorded.clear()
     upgrade = f"GET / HTTP/1.1\r\n{host}Upgrade: websocket\r\n\r\n"
-    pod.exchange("api.example.com", net.RECORDER_PORT, f"{upgrade}GET / HTTP/1.1\r\n{evil}\r\n".encode())
+    pod.exchange("api.example.com", net.RECORDER_PORT,
+                 f"{upgrade}GET / HTTP/1.1\r\n{evil}\r\n".encode())
     assert internet.recorded.decode() == upgrade
 
 

@@ -83,7 +83,8 @@ def test_the_authority_is_good_for_the_secrets_hosts_alone(pod):
                           "$SSL_CERT_FILE | openssl x509 -noout -ext nameConstraints").stdout
     assert " ".join(text.split()) == (
         "X509v3 Name Constraints: critical Permitted: DNS:api.example.com "
-        "DNS:uncertified.example.com Excluded: IP:0.0.0.0/0.0.0.0 IP:0:0:0:0:0:0:0:0/0:0:0:0:0:0:0:0")
+        "DNS:uncertified.example.com Excluded: IP:0.0.0.0/0.0.0.0 "
+        "IP:0:0:0:0:0:0:0:0/0:0:0:0:0:0:0:0")
 
 
 def test_large_bodies_pass_through_the_opened_tls(pod):

@@ -7,8 +7,8 @@
 
 namespace stockade::egress {
 
-// The firewall lets out only packets with this mark, which takes a capability to set. It has none
-// of the bits that kube-proxy, CNI's portmap, Calico and Cilium give a meaning to.
+// The firewall lets out only packets with this mark, which takes a capability to set. The kernel
+// clears it when a packet leaves the namespace.
 inline constexpr std::uint32_t proxy_mark = 0x53;
 
 // The proxy's sockets on one loopback address, on ports that the kernel chose.

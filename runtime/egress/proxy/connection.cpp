@@ -16,6 +16,11 @@ Task<> close_gently(Stream& stream) {
     for (bool more = true; more; stream.input.clear()) more = co_await stream.read(deadline);
 }
 
+std::string asks_for(std::string_view name) {
+    return name.empty() ? "the client names no server"
+                        : fmt::format("the client asks for '{}'", name);
+}
+
 }  // namespace
 
 Connection::Connection(Services& services, Fd socket, const Endpoint& destination)
@@ -51,20 +56,26 @@ void Connection::apply(Decision decision) {
     if (!event_.decision.passes()) throw Error("{}", event_.decision.reason);
 }
 
+// For a connection that failed its inspection. Audit mode notes that it would need "tcp:".
+void Connection::reject(std::string problem) {
+    const bool required = inspection_ == Inspection::require;
+    if (!required) event_.kind = "tcp";
+    apply({.verdict = required ? Verdict::deny : Verdict::audit, .reason = std::move(problem)});
+}
+
 Task<> Connection::carry(bool& is_busy) {
     const Policies& policies = services_.policies;
-    Inspection inspection = Inspection::none;
     if (const std::string* name = services_.names.name_at(destination_.address)) {
         event_.name = *name;
         event_.decision = policies.judge_name(*name, destination_.port);
-        inspection = policies.inspection(*name, destination_.port);
+        inspection_ = policies.inspection(*name, destination_.port);
     } else {
         event_.address = destination_.address;
         event_.decision = policies.judge_address(
             destination_, services_.local_addresses.contains(destination_.address));
     }
     apply({});
-    const bool verified = co_await inspect(inspection);
+    const bool verified = co_await inspect();
     if (!needs_log_) co_return;
 
     if (verified && protocol_ == Protocol::tls &&
@@ -80,7 +91,7 @@ Task<> Connection::carry(bool& is_busy) {
     co_await dial();
     awaits_answer_ = false;
     const Task<> announcing = log_if_lasting();
-    if (client_tls_ || (protocol_ == Protocol::http && inspection == Inspection::require)) {
+    if (client_tls_ || (protocol_ == Protocol::http && inspection_ == Inspection::require)) {
         co_await relay_http();
     } else {
         protocol_ = Protocol::opaque;
@@ -89,10 +100,10 @@ Task<> Connection::carry(bool& is_busy) {
 }
 
 // Returns whether the first bytes are TLS or HTTP for the name that was looked up.
-Task<bool> Connection::inspect(Inspection inspection) {
-    if (inspection == Inspection::none) co_return false;
+Task<bool> Connection::inspect() {
+    if (inspection_ == Inspection::none) co_return false;
     const Deadline deadline = started_ + limits::handshake_ms;
-    const bool required = inspection == Inspection::require;
+    const bool required = inspection_ == Inspection::require;
     const bool spoke = co_await client_.readable(required ? deadline : after_ms(limits::glance_ms));
     std::string problem;
     try {
@@ -102,16 +113,25 @@ Task<bool> Connection::inspect(Inspection inspection) {
         needs_log_ = co_await client_.read(deadline);
         if (!needs_log_) co_return false;
         const std::string claimed = co_await read_claimed_name(deadline);
-        if (services_.names.is_spelling_of(claimed, event_.name)) co_return true;
-        problem = claimed.empty() ? "the client names no server"
-                                  : fmt::format("the client asks for '{}'", claimed);
+        if (accepts(claimed)) co_return true;
+        problem = asks_for(claimed);
     } catch (const Error& error) {
         if (!needs_log_) co_return false;
         problem = error.what();
     }
-    if (!required) event_.kind = "tcp";
-    apply({.verdict = required ? Verdict::deny : Verdict::audit, .reason = problem});
+    reject(problem);
     co_return false;
+}
+
+// Whether an SNI or a Host is the name that was looked up, or short for it. A short name with a dot
+// could also be a stranger's, served from the same public address, so it counts only in private.
+bool Connection::accepts(std::string_view claimed) {
+    const std::string name = canonical_name(claimed).value_or("");
+    if (name == event_.name) return true;
+    if (std::ranges::count(services_.names.stems(event_.name), name) == 0) return false;
+    if (name.find('.') == std::string::npos) return true;
+    private_name_ = name;
+    return !event_.address || !event_.address->is_public();
 }
 
 // The SNI or the Host. All that is read stays in the client's input.
@@ -163,6 +183,7 @@ Task<> Connection::dial() {
         const bool is_last = i + 1 == candidates.size();
         event_.address = candidates[i].first.address;
         apply(candidates[i].second);
+        if (!private_name_.empty() && event_.address->is_public()) reject(asks_for(private_name_));
         try {
             server_ =
                 co_await TcpStream::connect(services_.network, candidates[i].first,
@@ -183,9 +204,8 @@ Task<> Connection::relay_http() {
     HttpRelay relay(client(), server, [this](HttpHead& head) {
         const std::string host = request_host(head);
         // A secret goes only to the very name that it was granted for.
-        if (client_tls_ ? host != event_.name
-                        : !services_.names.is_spelling_of(host, event_.name)) {
-            throw Error("the client asks for '{}'", host);
+        if (client_tls_ ? host != event_.name : !accepts(host)) {
+            throw Error("{}", asks_for(host));
         }
         if (client_tls_) services_.vault.insert(head, event_.name, event_.port, event_.secrets);
     });

@@ -31,13 +31,15 @@ private:
     enum class Protocol { opaque, tls, http };
 
     Task<> carry(bool& is_busy);
-    Task<bool> inspect(Inspection inspection);
+    Task<bool> inspect();
     Task<std::string> read_claimed_name(Deadline deadline);
     Task<> dial();
     Task<> relay_http();
     Task<> explain();
 
+    bool accepts(std::string_view claimed);
     void apply(Decision decision);
+    void reject(std::string problem);
     Stream& client();
     void log(bool open);
     Task<> log_if_lasting();
@@ -51,6 +53,8 @@ private:
     std::unique_ptr<TlsStream> server_tls_;
 
     Event event_;
+    Inspection inspection_ = Inspection::none;
+    std::string private_name_;  // What the client claims, if only a private address may get it.
     Protocol protocol_ = Protocol::opaque;
     bool awaits_answer_ = true;  // Nothing of the server's is on its way to the client.
     bool needs_log_ = true;

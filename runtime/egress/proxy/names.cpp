@@ -65,11 +65,6 @@ const std::string* Names::name_at(const Address& address) const {
     return index < names_.size() && number_at(index) == *number ? &names_[index] : nullptr;
 }
 
-bool Names::is_spelling_of(std::string_view claimed, std::string_view name) const {
-    const auto canonical = canonical_name(claimed);
-    return canonical && (*canonical == name || std::ranges::count(stems(name), *canonical) > 0);
-}
-
 std::vector<std::string_view> Names::stems(std::string_view name) const {
     std::vector<std::string_view> found;
     for (const std::string& domain : launch_.resolvers.search) {

@@ -20,11 +20,10 @@ public:
     // The name that was given this stand-in address, or null.
     const std::string* name_at(const Address& address) const;
 
-    // Whether `claimed`, from an SNI or a Host, is `name` or what a search domain made it from.
-    bool is_spelling_of(std::string_view claimed, std::string_view name) const;
+    // The short names that a search domain turns into `name`.
+    std::vector<std::string_view> stems(std::string_view name) const;
 
 private:
-    std::vector<std::string_view> stems(std::string_view name) const;
     std::optional<std::uint32_t> number_of(const std::string& name);
 
     const Launch& launch_;

@@ -1,0 +1,86 @@
+"""Egress: what the proxy costs a transfer, a new connection, memory and a container's life."""
+
+import json
+import os
+import socket
+from collections.abc import Callable
+from pathlib import Path
+
+from conformance.support import internet as net
+from conformance.support.shell import run
+from contrib.bench.bundles import Config
+from contrib.bench.harness import Bench, spawn
+
+NAME = "api.example.com"
+BULK_MIB = 512
+CONNECTIONS = 200
+STAND_IN = "198.18.0.1"  # What the first name that is looked up gets.
+
+
+def config_in(bench: Bench, netns: Path | None, policy: str | None) -> Config:
+    config = bench.engine_config()
+    config["mounts"] = [each for each in config["mounts"]
+                        if each["destination"] != "/etc/resolv.conf"]
+    for namespace in config["linux"]["namespaces"]:
+        if namespace["type"] == "network" and netns:
+            namespace["path"] = str(netns)
+    if policy:
+        config["annotations"]["io.stockade.egress"] = policy
+    return config
+
+
+def download(netns: Path) -> Callable[[], None]:
+    return lambda: spawn("nsenter", f"--net={netns}", "curl", "-fsS", "--http1.1",
+                         f"https://{NAME}/bulk")
+
+
+def connections(netns: Path, address: str) -> Callable[[], None]:
+    def job() -> None:
+        with net.entered(netns):
+            for _ in range(CONNECTIONS):
+                with socket.socket() as peer:
+                    peer.connect((address, 80))
+                    peer.sendall(f"GET /quiet HTTP/1.1\r\nHost: {NAME}\r\n\r\n".encode())
+                    assert peer.recv(1024).startswith(b"HTTP/1.1 200")
+
+    return job
+
+
+def traffic(bench: Bench, internet: net.Internet) -> None:
+    (direct, _), (guarded, _) = internet.add_container_netns(), internet.add_container_netns()
+    container, pid = bench.ours.create(bench.bundle(config_in(bench, guarded, NAME)))
+    report = json.loads(run(*bench.ours.prefix, "inspect", "--format=json", container).stdout)
+    proxy = next(layer["proxyPid"] for layer in report["layers"] if layer["name"] == "egress")
+    memory = {"new": net.memory_of(proxy, "Pss")}
+
+    (internet.www / "bulk").touch()
+    os.truncate(internet.www / "bulk", BULK_MIB << 20)
+    bench.compare(f"{BULK_MIB} MiB over TLS",
+                  {"direct": download(direct), "proxied": download(guarded)},
+                  min(bench.rounds, 9), cpu=False)
+    bench.compare(f"{CONNECTIONS} new connections with one request each",
+                  {"direct": connections(direct, net.PUBLIC),
+                   "proxied": connections(guarded, STAND_IN)}, min(bench.rounds, 15), cpu=False)
+    times = bench.rows[-1].values
+    bench.record("added to a new connection", "ms",
+                 {"proxied": (times["proxied"] - times["direct"]) / CONNECTIONS})
+    memory["after traffic"] = net.memory_of(proxy, "Pss")
+    bench.record("an idle proxy", "KiB (PSS)", memory)
+    bench.ours.destroy(container, pid)
+
+
+def life_cycles(bench: Bench, title: str, netns: Path | None) -> None:
+    plain, guarded = (bench.bundle(config_in(bench, netns, policy)) for policy in (None, NAME))
+    jobs = {"stockade": lambda: bench.ours.life_cycle(plain),
+            "stockade with egress": lambda: bench.ours.life_cycle(guarded)}
+    if runc := bench.peer("runc"):
+        jobs = {"runc": lambda: runc.life_cycle(plain), **jobs}
+    bench.compare(title, jobs, cpu=False)
+
+
+def measure(bench: Bench) -> None:
+    with net.Internet(bench.scratch / "internet") as internet:
+        traffic(bench, internet)
+        life_cycles(bench, "life cycle in a new network namespace", None)
+        life_cycles(bench, "life cycle in an engine's network namespace",
+                    internet.add_container_netns()[0])
