@@ -26,7 +26,7 @@ constexpr uid_t nobody = 65534;
 constexpr std::string_view allowed_calls =
     "brk futex getpid getrandom gettid madvise mremap munmap sysinfo tgkill "
     "clock_gettime gettimeofday time restart_syscall rt_sigprocmask rt_sigreturn signalfd4 "
-    "exit exit_group landlock_restrict_self "
+    "exit exit_group getcwd landlock_restrict_self "
     "epoll_create1 epoll_ctl epoll_pwait epoll_wait eventfd2 timerfd_create timerfd_settime "
     "close fcntl fstat ftruncate lseek newfstatat pipe2 read sendfile splice write writev "
     "accept4 bind connect getsockname getsockopt recvfrom recvmsg sendmsg sendto setsockopt "
