@@ -24,6 +24,9 @@ from conformance.support import images  # noqa: E402
 
 KERNELS = ["6.12", "6.1"]
 PYTEST = "python3 -m pytest -p no:cacheprovider -q -rfEs"
+# systemd enables only the cgroup v2 controllers that it uses, and tests leave the root alone.
+ENABLE_CONTROLLERS = ("(cd /sys/fs/cgroup; test ! -e cgroup.controllers ||"
+                      " sed 's/[^ ]\\+/+&/g' cgroup.controllers > cgroup.subtree_control)\n")
 # Each is the arguments of one pytest session.
 EVERYTHING = ["tests/integration", "tests/integration --shared-host -m systemd", "conformance"]
 SHORT = ["tests/integration/test_lifecycle.py",
@@ -89,6 +92,7 @@ def boot(options: argparse.Namespace, kernel: str, selinux: bool, command: str) 
         (job / "ro").write_text("".join(f"ro{i} {folder}\n" for i, folder in enumerate(shown)))
         (job / "script").write_text(
             "".join(f"export {k}={shlex.quote(str(v))}\n" for k, v in environment.items())
+            + ENABLE_CONTROLLERS
             # The project may lie in /root, and the rootless tests must reach it.
             + f"chmod o+x /root; cd {shlex.quote(str(PROJECT))} || exit\n{command}\n")
         # TMPDIR is where QEMU keeps the disk's changes.

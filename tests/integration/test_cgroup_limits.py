@@ -6,10 +6,11 @@ import os
 import pytest
 from harness import host
 from harness.cgroups import (MEMORY_HOG, MIB, UNUSED_MAJOR, add_test_devices, any_disk, cpu_limit,
-                             memory_limit, pick, value, values)
+                             memory_limit, pick, require, value, values)
 
 
 def test_limits_reach_their_files(bundle):
+    require("cpu", "cpuset", "io")
     major, minor = any_disk()
     cpu = str(min(os.sched_getaffinity(0)))
     bundle.linux["resources"] = {
@@ -59,6 +60,7 @@ def test_a_rarer_v1_controller_is_used_or_missed(bundle, resources, file, line):
 
 @pytest.mark.cgroup("v2")
 def test_unified_is_written_last(bundle):
+    require("io", "hugetlb")
     bundle.linux["resources"] = {
         "pids": {"limit": 10}, "blockIO": {"weight": 1000},
         "hugepageLimits": [{"pageSize": "2MB", "limit": 4 * MIB}],
@@ -157,6 +159,7 @@ def update(container, *flags, **options):
 
 
 def test_update_takes_each_flag(bundle):
+    require("cpu", "cpuset")
     container = bundle.start()
     cpu = str(max(os.sched_getaffinity(0)))
     update(container, "--memory", "64m", "--memory-swap=0.125G",

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from harness import UNPRIVILEGED, eventually, host, is_alive
 from harness.bundle import new_id
-from harness.cgroups import MEMORY_HOG, MIB, is_v2, members, mount_cgroups, pick, value
+from harness.cgroups import MEMORY_HOG, MIB, is_v2, members, mount_cgroups, pick, require, value
 from harness.isolation import remove_cgroup
 
 FAMILY = "sleep 3600 & sleep 3600 & echo ready; wait"
@@ -186,6 +186,7 @@ def test_ps(bundle):
 
 
 def test_statistics(bundle):
+    require("cpuset")
     bundle.linux["resources"] = {"memory": {"limit": 64 * MIB, "swap": 96 * MIB},
                                  "pids": {"limit": 30}, "cpu": {"mems": "0"}}
     container = bundle.start(f"dd if=/dev/zero of=/dev/held bs=1M count=8; {FAMILY}")

@@ -21,6 +21,14 @@ def pick(v1, v2):
     return v2 if is_v2() else v1
 
 
+def require(*controllers):
+    """Skips the test on a v2 host whose root does not pass them all on."""
+    if is_v2():
+        available = (host.CGROUP_ROOT / "cgroup.controllers").read_text().split()
+        if missing := set(controllers) - set(available):
+            pytest.skip(f"needs the cgroup controllers {sorted(missing)}")
+
+
 def value(container, file):
     """The content of one of its control files."""
     return (container.cgroup(file.split(".")[0]) / file).read_text().strip()
