@@ -15,6 +15,12 @@ add_executable(stockade cli/main.cpp)
 target_link_libraries(stockade PRIVATE stockade_oci)
 if(STOCKADE_STATIC)
   target_link_options(stockade PRIVATE -static-pie)
+  # Every command reads its relocations, and packed ones take a fiftieth of the pages.
+  include(CheckLinkerFlag)
+  check_linker_flag(CXX LINKER:--fatal-warnings,-z,pack-relative-relocs PACKS_RELOCATIONS)
+  if(PACKS_RELOCATIONS)
+    target_link_options(stockade PRIVATE $<$<CONFIG:Release>:LINKER:-z,pack-relative-relocs>)
+  endif()
 endif()
 add_custom_command(TARGET stockade POST_BUILD
   COMMAND ${CMAKE_COMMAND} -E create_symlink stockade $<TARGET_FILE_DIR:stockade>/runtime)

@@ -1,5 +1,7 @@
 #include "oci/lifecycle/create.hpp"
 
+#include <malloc.h>
+
 #include "oci/lifecycle/delete.hpp"
 #include "oci/lifecycle/landlock.hpp"
 #include "oci/lifecycle/occasion.hpp"
@@ -119,7 +121,15 @@ void fill_folder(const Prepared& prepared, const Container& container) {
                "make '{}'", file::spare_state);
 }
 
-Fd start_init(const Prepared& prepared, const Handover& handover, Container& container) {
+// The container's process inherits our heap, and may wait for start for a long time.
+void shed_memory(Prepared& prepared) {
+    std::string().swap(prepared.config_text);
+    if (auto& profile = prepared.spec.linux.seccomp) profile->syscalls.clear();
+    ::malloc_trim(0);
+}
+
+Fd start_init(Prepared& prepared, const Handover& handover, Container& container) {
+    if (handover.detach) shed_memory(prepared);
     const jail::Barrier barrier{make_fifo(container.folder(), file::start_fifo),
                                 make_fifo(container.folder(), file::result_fifo)};
     InitSupervision supervision(prepared, container);

@@ -2,7 +2,7 @@
 
 #include <sched.h>
 
-#include <cstring>
+#include <algorithm>
 
 #include "runtime/jail/launch.hpp"
 #include "runtime/jail/pipeline.hpp"
@@ -68,7 +68,8 @@ void run_setup(const Plan& plan, Context& context, Channel& jailed_channel) {
     context.proc = writes_to_procfs(plan) ? sys::open_private_procfs() : sys::open_procfs();
     apply(outer_stage(), plan, context);
     context.supervision.before_forking();
-    close_inherited(plan, context, jailed_channel.fd());
+    close_inherited(plan, context, (jailed_channel ? jailed_channel : context.supervisor).fd());
+    if (!jailed_channel) run_jailed(plan, context);
     const sys::Process jailed = sys::fork_process(CLONE_PARENT);
     if (!jailed) {
         context.supervisor = std::move(jailed_channel);
@@ -86,6 +87,16 @@ void report_failure(const Context& context, const char* message) {
 }
 
 }  // namespace
+
+bool is_born_jailed(const Plan& plan, const Supervision& supervision) {
+    // A user namespace must exist before the PID namespace that it owns, and a time namespace
+    // takes in only children. A jail without a barrier may want a reaper as its first process.
+    const Namespaces& namespaces = plan.namespaces;
+    const bool joins_user =
+        std::ranges::count(namespaces.join, CLONE_NEWUSER, &Namespaces::Existing::type) != 0;
+    return (namespaces.create & (CLONE_NEWPID | CLONE_NEWUSER | CLONE_NEWTIME)) == CLONE_NEWPID &&
+           !joins_user && supervision.barrier != nullptr;
+}
 
 void run_children(const Plan& plan, const Supervision& supervision, Channel setup_channel,
                   Channel jailed_channel) {

@@ -50,14 +50,14 @@ constexpr const Layer* inner[] = {
     &last_user_namespace,  // Ends our privilege over the host.
     &no_new_privs,         //
     &groups,               // Reads procfs, which Landlock may close.
-    &landlock_rules,   // Forbids mounts, and needs no_new_privs or the privilege that goes below.
-    &descriptors,      // No host directory may be reachable as the cwd or the program.
-    &resource_limits,  // A low one would break what came before.
-    &user,             // Keeps CAP_SYS_ADMIN, if loading the filters needs it.
-    &signals,          // Changing the user clears the parent-death signal.
-    &program,          // Looked up with the final rights.
-    &seccomp_filters,  // So late that a profile need not allow our own calls.
-    &capabilities,     // The last privilege goes.
+    &landlock_rules,       // Forbids mounts; needs no_new_privs or privilege.
+    &descriptors,          // No host directory may be reachable as the cwd or the program.
+    &resource_limits,      // A low one would break what came before.
+    &user,                 // Keeps CAP_SYS_ADMIN, if loading the filters needs it.
+    &signals,              // Changing the user clears the parent-death signal.
+    &program,              // Looked up with the final rights.
+    &seccomp_filters,      // So late that a profile need not allow our own calls.
+    &capabilities,         // The last privilege goes.
 };
 
 template <class Visit>

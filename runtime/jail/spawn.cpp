@@ -1,6 +1,7 @@
 // The supervisor's side of a jail's set-up. The children's side is in children.cpp.
 #include "runtime/jail/spawn.hpp"
 
+#include <sched.h>
 #include <sys/mount.h>
 
 #include <algorithm>
@@ -93,36 +94,45 @@ Spawned::Spawned(const Plan& plan, Supervision& supervision)
     // The spec wants this one before the cgroup is joined, which the fork itself may do.
     if (!plan.scheduling.initial_cpus.empty()) sys::set_cpu_affinity(plan.scheduling.initial_cpus);
 
-    // A channel each, so that the jailed process need not wait for the other to finish speaking.
-    sys::SocketPair to_setup = sys::make_socket_pair();
-    sys::SocketPair to_jailed = sys::make_socket_pair();
-    Child setup;
-    setup.process = sys::fork_process(0, supervision.cgroup);
-    if (!setup.process) {
-        to_setup.first.reset();
-        to_jailed.first.reset();
-        run_children(plan, supervision, Channel(std::move(to_setup.second)),
-                     Channel(std::move(to_jailed.second)));
+    if (is_born_jailed(plan, supervision)) {
+        fork_child(jailed_, CLONE_NEWPID, {});
+        supervision.on_forked(jailed_.process);
+    } else {
+        fork_through_setup();
     }
-    to_setup.second.reset();
-    to_jailed.second.reset();
-    setup.channel = Channel(std::move(to_setup.first));
-    jailed_.channel = Channel(std::move(to_jailed.first));
-
-    if (supervision.holds_setup) {
-        supervision.on_setup_started(setup.process);
-        setup.channel.send_go();
-    }
-    Message forked = serve(setup, Kind::forked);
-    jailed_.process = sys::Process(forked.value, std::move(forked.attached));
-    supervision.on_forked(jailed_.process);
-    // Until it is reaped it would count against the jail's limit on processes.
-    setup.reap();
     move_net_devices(plan, jailed_.process);
 
     serve(jailed_, Kind::confined);
     verify_confinement();
     if (plan.program && !plan.program->terminal) hand_over_pipes(jailed_.process);
+}
+
+void Spawned::fork_child(Child& child, int namespaces, Channel next) {
+    sys::SocketPair link = sys::make_socket_pair();
+    child.process = sys::fork_process(namespaces, supervision_.cgroup);
+    if (!child.process) {
+        link.first.reset();
+        jailed_.channel = {};
+        run_children(plan_, supervision_, Channel(std::move(link.second)), std::move(next));
+    }
+    child.channel = Channel(std::move(link.first));
+    if (supervision_.holds_setup) {
+        supervision_.on_setup_started(child.process);
+        child.channel.send_go();
+    }
+}
+
+void Spawned::fork_through_setup() {
+    // A channel each, so that the jailed process need not wait for the other to finish speaking.
+    sys::SocketPair link = sys::make_socket_pair();
+    jailed_.channel = Channel(std::move(link.first));
+    Child setup;
+    fork_child(setup, 0, Channel(std::move(link.second)));
+    Message forked = serve(setup, Kind::forked);
+    jailed_.process = sys::Process(forked.value, std::move(forked.attached));
+    supervision_.on_forked(jailed_.process);
+    // Until it is reaped it would count against the jail's limit on processes.
+    setup.reap();
 }
 
 void Spawned::release() {

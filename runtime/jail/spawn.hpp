@@ -37,6 +37,9 @@ private:
         bool ours_to_end = true;
     };
 
+    // Forks into new `namespaces`. `next` is the channel for the process that the child forks.
+    void fork_child(Child& child, int namespaces, Channel next);
+    void fork_through_setup();
     // Answers a child until it sends `last`, and returns that message.
     Message serve(Child& child, Message::Kind last);
     void handle(const Child& child, Message& message);

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "runtime/jail/children.hpp"
 #include "runtime/jail/id_maps.hpp"
 #include "runtime/jail/layers/layers.hpp"
 #include "runtime/sys/error.hpp"
@@ -134,6 +135,15 @@ void create(int types, Context& context) {
     sys::check(::unshare(types), "make namespaces");
 }
 
+void create_inner(const Plan& plan, Context& context) {
+    int types = plan.namespaces.create & inner_types;
+    if (is_born_jailed(plan, context.supervision)) {
+        if (::getpid() != 1) throw Error("the process is in the wrong pid namespace");
+        types &= ~CLONE_NEWPID;
+    }
+    create(types, context);
+}
+
 void create_user_namespace(const Plan& plan, Context& context) {
     create(CLONE_NEWUSER, context);
     // The maps are files in procfs, which an ordinary user can open only while we are dumpable.
@@ -191,10 +201,7 @@ constexpr Layer cgroups{"cgroups", always,
 
 constexpr Layer inner_namespaces{
     "mount-pid-namespaces",
-    [](const Plan& plan) { return (plan.namespaces.create & inner_types) != 0; },
-    [](const Plan& plan, Context& context) {
-        create(plan.namespaces.create & inner_types, context);
-    }};
+    [](const Plan& plan) { return (plan.namespaces.create & inner_types) != 0; }, create_inner};
 
 constexpr Layer clock_offsets{
     "clock-offsets", [](const Plan& plan) { return !plan.namespaces.clock_offsets.empty(); },
