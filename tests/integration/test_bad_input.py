@@ -149,8 +149,8 @@ def test_far_more_than_engines_send_still_runs(bundle):
     bundle.process["env"] += [f"V{n}={n}" for n in range(10_000)]
     bundle.process["user"]["additionalGids"] = list(range(1, 5001))
     bundle.runtime.wrapper = ["prlimit", "--nofile=1024"]
-    assert bundle.output("grep -c /many /proc/self/mountinfo; echo $V9999; "
-                         "grep Groups /proc/self/status | wc -w").split() == ["1000", "9999", "5001"]
+    script = "cd /proc/self; grep -c /many mountinfo; echo $V9999; grep Groups status | wc -w"
+    assert bundle.output(script).split() == ["1000", "9999", "5001"]
 
 
 def test_arguments_past_the_kernels_limit(launch):

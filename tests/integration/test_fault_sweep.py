@@ -8,6 +8,7 @@ import random
 import shutil
 import signal
 import subprocess
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -252,3 +253,25 @@ def test_sweep(request, bundle, configure, command, capsys):
                   f"{len(findings)} findings, {dict(outcomes)}")
     assert not findings, "\n".join(findings)
     assert outcomes["not reached"] < len(faults) / 2
+
+
+def test_create_killed_at_a_random_moment(request, bundle, runtime):
+    """Needs no tracer, so it can drive a runtime with threads just as well."""
+    rng = random.Random(request.config.option.seed)
+    began = time.monotonic()
+    container = bundle.create()
+    span = time.monotonic() - began
+    container.delete()
+    tries, dirty = 100 if request.config.option.full else 20, 0
+    for _ in range(tries):
+        create = runtime.popen("create", "-b", bundle.path, id := new_id(),
+                               stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        time.sleep(rng.uniform(0, span))
+        create.kill()
+        create.wait()
+        runtime("delete", "--force", id, check=False)
+        if runtime.leftovers():
+            dirty += 1
+            runtime.sweep_up()
+            shutil.rmtree(runtime.root / id, ignore_errors=True)
+    assert dirty == 0, f"{dirty} of {tries} tries left something"

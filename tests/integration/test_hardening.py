@@ -374,7 +374,8 @@ def test_text_cannot_forge_a_table_a_state_or_a_mount_option(bundle, runtime):
     assert (state["bundle"], state["annotations"]) == (str(bundle.path), {TRICKY: TRICKY})
     table = runtime("list").stdout.split("\n")
     assert len(table) == 3 and "".join(table).isprintable()
-    for words in ["ps", container.id], ["inspect", container.id], ["validate", "--plan", bundle.path]:
+    for words in (["ps", container.id], ["inspect", container.id],
+                  ["validate", "--plan", bundle.path]):
         assert runtime(*words).stdout.replace("\n", "").isprintable()
     assert container.exec(["hostname"]).stdout == TRICKY + "\n"
     last = Path(f"/proc/{container.pid}/mountinfo").read_bytes().split(b"\n")[-2]
