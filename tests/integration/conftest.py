@@ -21,6 +21,8 @@ _folder_serial = itertools.count()
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run long tests, and sweeps in full")
     parser.addoption("--seed", type=int, default=1, help="seed of the randomised tests")
+    parser.addoption("--sample", type=int, default=15,
+                     help="faults to try for each command and config, without --full")
     parser.addoption("--hide-unified", action="store_true",
                      help="show a hybrid host as pure cgroup v1")
     parser.addoption("--shared-host", action="store_true",

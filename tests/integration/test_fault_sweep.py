@@ -18,7 +18,6 @@ from harness import bind, confinement, eventually, host, tmpfs
 from harness.bundle import Container, new_id
 from harness.faults import NO_FAULT, Injector
 
-SAMPLE = 25
 # What only the inside can see. Landlock, where it applies, forbids reading /private.
 PROGRAM = ("cat /proc/sys/kernel/hostname /proc/sys/kernel/msgmax /sys/class/net/lo/flags "
            "/etc/group /private /copied/file 2>&1; exec sleep 3600")
@@ -236,8 +235,9 @@ def test_sweep(request, bundle, configure, command, capsys):
     for _ in "cold caches", "warm caches":
         attempt(NO_FAULT)
     faults = sweep.injector.possible_faults()
-    if not request.config.option.full:
-        faults = random.Random(request.config.option.seed).sample(faults, SAMPLE)
+    options, possible = request.config.option, len(faults)
+    if not options.full:
+        faults = random.Random(options.seed).sample(faults, min(options.sample, possible))
 
     findings, outcomes = [], Counter()
     for fault in faults:
@@ -247,9 +247,9 @@ def test_sweep(request, bundle, configure, command, capsys):
         except (AssertionError, subprocess.TimeoutExpired) as finding:
             findings.append(f"{' '.join(map(str, fault))}: {str(finding).splitlines()[0]}")
             sweep.recover()
-    if request.config.option.full:
+    if options.full or options.verbose > 0:
         with capsys.disabled():
-            print(f"\n{configure.__name__} {command}: {len(faults)} faults, "
+            print(f"\n{configure.__name__} {command}: {len(faults)} of {possible} faults, "
                   f"{len(findings)} findings, {dict(outcomes)}")
     assert not findings, "\n".join(findings)
     assert outcomes["not reached"] < len(faults) / 2
