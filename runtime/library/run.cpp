@@ -162,15 +162,34 @@ private:
     std::optional<jail::Spawned> spawned_;
 };
 
+// A program that names /proc/self/exe as its interpreter would be run from our own file, and could
+// then change that. Landlock prevents it by letting only the jail's own files be executed.
+void keep_execution_inside(jail::Plan& plan) {
+    namespace ll = sys::landlock;
+    if (!plan.root || needs_sealed_executable()) return;
+    // Any ruleset on files forbids moving them between folders, unless it allows that.
+    constexpr ll::Access access = ll::execute | ll::refer;
+    plan.landlock.push_back({.origin = "the jail",
+                             .kernel_abi = ll::kernel_abi(),
+                             .handled = {.files = access},
+                             .paths = {{.path = "/", .access = access, .word = "/"}}});
+}
+
 Compiled prepare(const JailConfig& config, const Obstacles& obstacles,
                  const jail::Program& program) {
     Compiled compiled = compile(config, obstacles, program, log::debugging());
     refuse_shortfalls(config, compiled);
+    keep_execution_inside(compiled.plan);
     if (!compiled.plan.root) compiled.plan.program->file = locate(program, compiled.report);
     return compiled;
 }
 
 }  // namespace
+
+bool needs_sealed_executable() {
+    namespace ll = sys::landlock;
+    return (ll::rights_of(ll::kernel_abi()).files & ll::refer) == 0;
+}
 
 int run_jailed(const JailConfig& config, const std::vector<std::string>& args, FdRef report_file,
                Extension* extension) {

@@ -20,6 +20,10 @@ public:
     virtual void on_mounted(const sys::Process& jailed) = 0;
 };
 
+// Whether run_jailed must be called from a sealed executable, having no cheaper way on this kernel
+// to keep the jail from our file.
+bool needs_sealed_executable();
+
 // Runs a program in a jail, passes our signals on, and returns its exit code. The report is
 // written to `report_file`, if there is one, before the program starts.
 int run_jailed(const JailConfig& config, const std::vector<std::string>& args, FdRef report_file,

@@ -1,14 +1,16 @@
 """The threat model of docs/security.md: what succeeds without the jail is denied in it."""
 
+import contextlib
 import os
 import shutil
 import socket
 import stat
+import subprocess
 
 import pytest
 
 from harness import host
-from harness.jail import limited, need_landlock
+from harness.jail import answering, limited, need_landlock
 from harness.runtime import UNPRIVILEGED
 
 
@@ -135,13 +137,26 @@ def test_the_reaper(jail):
 def test_the_runtimes_file(root_jail):
     jail = root_jail
     jail.runtime.program = shutil.copy(jail.runtime.program, jail.folder)
-    assert not os.statvfs(jail.runtime.program).f_flag & os.ST_RDONLY
-    process = jail.runtime.popen(*jail.words(["/bin/sleep", "3600"], "--proc", "/proc"))
-    try:
-        host.eventually(lambda: os.statvfs(f"/proc/{process.pid}/exe").f_flag & os.ST_RDONLY)
-    finally:
-        process.kill()
-        process.wait()
+    script = jail.shared / "script"
+    script.write_text("#!/proc/self/exe --version\n")
+    script.chmod(0o755)
+    assert "stockade version" in jail.output(["/shared/script"], "--no-jail")
+    need_landlock(2)
+    jail(["/shared/script"], "--proc", "/proc", check=False).assert_refused("permission denied")
+    jail("mkdir /shared/a && /bin/ln /shared/script /shared/a", env={"PATH": "/bin"})
+
+    jail.runtime.wrapper = answering("landlock_create_ruleset", "error=ENOSYS")
+    process = jail.runtime.popen(*jail.words(["/bin/cat"]), stdin=subprocess.PIPE)
+    children = f"task/{process.pid}/children"
+
+    def is_sealed():
+        with contextlib.suppress(FileNotFoundError):
+            return any(os.statvfs(f"/proc/{pid}/exe").f_flag & os.ST_RDONLY
+                       for pid in host.read_process_file(process.pid, children).split())
+
+    host.eventually(is_sealed)
+    process.communicate()
+    assert process.returncode == 0
 
 
 def test_the_network(jail, port, abstract_socket):

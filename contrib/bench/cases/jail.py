@@ -10,7 +10,7 @@ NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 
 
 def measure(bench: Bench) -> None:
-    bubblewrap = shutil.which("bwrap")
+    bubblewrap = shutil.which("bwrap") or ""
     if not bubblewrap:
         print("bubblewrap is not installed, so the jail is not measured")
         return
@@ -25,10 +25,12 @@ def measure(bench: Bench) -> None:
                *(word for name in ("null", "zero", "urandom")
                  for word in ("--dev-bind", f"/dev/{name}", f"/dev/{name}"))]
 
+    # No CPU time: bubblewrap exits without waiting for its children, so theirs would be left out.
     def race(title: str, *prefix: Word) -> None:
         bench.compare(title, {
             "bubblewrap": lambda: spawn(*prefix, bubblewrap, *implied, *shared),
-            bench.ours.name: lambda: spawn(*prefix, stockade, "jail", "--strict", *shared)})
+            bench.ours.name: lambda: spawn(*prefix, stockade, "jail", "--strict", *shared)},
+            cpu=False)
 
     race("`jail`, as root")
     race("`jail`, rootless", *NOBODY)

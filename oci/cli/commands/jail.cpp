@@ -3,6 +3,7 @@
 #include "runtime/library/config.hpp"
 #include "runtime/library/run.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/self.hpp"
 
 namespace stockade::cli {
 namespace {
@@ -75,7 +76,16 @@ Fd open_report(const Arguments& arguments) {
                       [&] { return sys::open_at(FdRef::cwd(), *path, O_WRONLY | how, 0666); });
 }
 
+void seal_executable() {
+    const std::string line = sys::read_file(FdRef::cwd(), "/proc/self/cmdline");
+    // Each word ends in a NUL, so the last piece is none.
+    const auto pieces = text::split(line, '\0');
+    const std::vector<std::string> words(pieces.begin(), pieces.end() - 1);
+    sys::seal_executable(text::c_strings(words).data());
+}
+
 int run(const oci::Settings& settings, const Arguments& arguments) {
+    if (library::needs_sealed_executable()) seal_executable();
     const JailConfig config = config_of(arguments);
     std::optional<oci::JailEgress> egress;
     if (arguments.has("egress")) {
@@ -103,7 +113,6 @@ extern constexpr Command jail_command{
     .min_operands = 1,
     .max_operands = any_number,
     .flags_end_after = 1,
-    .enters_container = true,
     .failure_status = 125,
     .run = run};
 
