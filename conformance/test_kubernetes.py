@@ -112,7 +112,8 @@ def test_a_restarted_container_is_confined_again(cluster: Cluster, arrivals: lis
         "jail": "hardened", "landlock": "rx:/bin ro:/etc ro:/proc",
         "egress": f"api.example.com {PRIVATE}"}).ready()
     cluster.runtime("kill", pod.container_id("main"), "KILL")
-    wait_for("the restart", lambda: (now := pod.container("main"))["restartCount"] and now["ready"])
+    pod.wait_for("the restart",
+                 lambda: (now := pod.container("main"))["restartCount"] and now["ready"])
     assert pod.exec("main", "grep Seccomp: /proc/1/status").stdout == "Seccomp:\t2\n"
     assert "Permission denied" in pod.exec("main", "touch /tmp/x", check=False).stderr
     assert pod.exec("main", fetch("other.example.com"), check=False).returncode != 0
@@ -138,7 +139,7 @@ def test_a_secret_serves_its_own_namespace_only(cluster: Cluster) -> None:
     own = cluster.pod("user", container("main"), annotations=wanted)
     foreign = cluster.pod("user", container("main"), annotations=wanted, namespace="other")
     assert own.ready().exec("main", "echo $TOKEN").stdout.strip() not in ("", SECRET)
-    wait_for("the refusal", lambda: "'other'" in foreign.events() + str(foreign.status()))
+    wait_for("the refusal", lambda: "to the namespace 'other'" in foreign.events())
     assert not foreign.container("main").get("ready")
 
 

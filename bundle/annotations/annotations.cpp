@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/egress/policy.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/text.hpp"
 
@@ -96,6 +97,19 @@ std::string jail_profile(Annotations annotations) {
     return std::string(name);
 }
 
+// A sandbox that fails shows only among the pod's events. So one whose annotations are malformed
+// starts with no egress at all, and the pod's containers then fail with the cause.
+void read_for_sandbox(Annotations annotations, Policies& policies) {
+    try {
+        policies.jail = jail_profile(annotations);
+        policies.egress = policy_for(policy::Feature::egress, annotations, policies);
+        if (policies.egress) egress::Policy::parse(*policies.egress);
+    } catch (const Error&) {
+        policies.jail = "hardened";
+        policies.egress = policy::read_policy("a malformed annotation", "none");
+    }
+}
+
 }  // namespace
 
 Policies read_annotations(Annotations annotations, policy::OperatorConfig config) {
@@ -114,9 +128,11 @@ Policies read_annotations(Annotations annotations, policy::OperatorConfig config
     }
     if (!any) return policies;
 
-    policies.jail = jail_profile(annotations);
-    policies.egress = policy_for(policy::Feature::egress, annotations, policies);
-    if (!sandbox) {
+    if (sandbox) {
+        read_for_sandbox(annotations, policies);
+    } else {
+        policies.jail = jail_profile(annotations);
+        policies.egress = policy_for(policy::Feature::egress, annotations, policies);
         policies.landlock = policy_for(policy::Feature::landlock, annotations, policies);
         policies.snapshot = policy_for(policy::Feature::snapshot, annotations, policies);
     }

@@ -8,14 +8,14 @@ import contextlib
 import json
 import secrets
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from conformance.support import engines
 from conformance.support.engines import BUSYBOX, Client, Ctr
 from conformance.support.sandbox import HOSTNAME
-from conformance.support.shell import Result, daemon, run, wait_for
+from conformance.support.shell import Result, T, daemon, run, wait_for
 
 Object = dict[str, Any]
 
@@ -51,16 +51,30 @@ class Pod:
         return self.kubectl("get", "events", f"--field-selector=involvedObject.name={self.name}",
                             "-ojsonpath={.items[*].message}").stdout
 
+    def wait_for(self, what: str, probe: Callable[[], T | None]) -> T:
+        def unless_stuck() -> T | None:
+            assert "Failed to create pod sandbox" not in self.events()
+            return probe()
+
+        try:
+            return wait_for(f"{what} of {self.name}", unless_stuck, 90)
+        except AssertionError as error:
+            raise AssertionError(f"{error}\n{self.events()}\n{self.status()}") from None
+
     def ready(self) -> "Pod":
-        waited = self.kubectl("wait", "--for=condition=Ready", "--timeout=120s", f"pod/{self.name}",
-                              check=False)
-        assert waited.returncode == 0, f"{self.events()}\n{self.status()}"
+        def is_ready() -> bool:
+            status = self.status()
+            assert status["phase"] != "Failed"
+            return any((each["type"], each["status"]) == ("Ready", "True")
+                       for each in status.get("conditions", []))
+
+        self.wait_for("the readiness", is_ready)
         return self
 
     def ended(self, name: str) -> Object:
         """Waits for that container's end, and returns its exitCode, reason and message."""
-        return wait_for(f"the end of {self.name}/{name}",
-                        lambda: dict(self.container(name).get("state", {}).get("terminated", {})))
+        return self.wait_for(
+            "the end", lambda: dict(self.container(name).get("state", {}).get("terminated", {})))
 
     def exec(self, name: str, script: str, check: bool = True) -> Result:
         return self.kubectl("exec", self.name, "-c", name, "--", "sh", "-c", script, check=check)

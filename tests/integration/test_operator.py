@@ -142,3 +142,15 @@ def test_a_pod_is_believed_only_for_the_engine_that_the_operator_named(bundle, e
         assert bundle.output(READ_PASSWD) == outcome
     bundle.runtime.set_operator_config({})
     bundle.refused(f"{KEY}.web", '"engine"')
+
+
+@pytest.mark.parametrize("key, value", [("jail", "hardend"), ("egress", "example.com:99999")])
+def test_a_sandbox_starts_closed_and_leaves_a_mistake_for_its_containers(bundle, key, value):
+    bundle.runtime.set_operator_config({"engine": "containerd",
+                                        "logDir": str(bundle.runtime.folder / "logs")})
+    kind, name = CONTAINERD
+    bundle.annotations.update({kind: "container", name: "web", f"io.stockade.{key}": value})
+    bundle.refused(value)
+    bundle.annotations[kind] = "sandbox"
+    layers = bundle.runtime("inspect", bundle.start().id).stdout.splitlines()
+    assert any(line.split()[:3] == ["egress", "yes", "none;"] for line in layers)
