@@ -42,7 +42,10 @@ bool has_firewall(const Container& container) {
 // 0 if the path leads nowhere.
 ino_t inode_at(const std::string& path) {
     struct stat status{};
-    return ::stat(path.c_str(), &status) == 0 ? status.st_ino : 0;
+    if (::stat(path.c_str(), &status) == 0) return status.st_ino;
+    // procfs answers with the last two for a process that is ending, or whose PID was reused.
+    if (errno == ENOENT || errno == ENOTDIR || errno == ESRCH || errno == EACCES) return 0;
+    throw SysError(errno, "examine '{}'", path);
 }
 
 std::optional<GuardedNetns> find_guard(const std::string& root, const std::string& netns_path) {
