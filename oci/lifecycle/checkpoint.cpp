@@ -54,6 +54,21 @@ void add_externals(const Container& container, const bundle::Spec& spec, CriuOpt
     }
 }
 
+// Without these CRIU fails late, and names no cause.
+void require_kernel_features(const std::string& criu, const CriuOptions& options) {
+    const auto require = [&](std::string_view flag, const std::string& feature) {
+        if (sys::run_program(criu, {"criu", "check", "--feature", feature}).wait_status == 0)
+            return;
+        throw Error("{}: this kernel lacks what CRIU calls {}", flag, feature);
+    };
+    if (options.operation == CriuOptions::Operation::pre_dump || !options.parent.empty()) {
+        require("--pre-dump and --parent-path", "mem_dirty_track");
+    }
+    if (std::ranges::count(options.switches, CriuOptions::Switch::lazy_pages) > 0) {
+        require("--lazy-pages", "uffd-noncoop");
+    }
+}
+
 }  // namespace
 
 void require_checkpointable(const Container& container) {
@@ -69,6 +84,7 @@ void require_checkpointable(const Container& container) {
 void dump(const Settings& settings, const Container& container, CriuOptions options,
           const std::function<void()>& while_held, Fd status) {
     const std::string program = snapshot::find_criu(settings.criu);
+    require_kernel_features(program, options);
     const bundle::Spec spec = container.spec();
     options.pid = container.record().init.pid;
     options.root = container.record().rootfs;

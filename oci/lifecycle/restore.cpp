@@ -8,6 +8,7 @@
 #include <csignal>
 
 #include "oci/lifecycle/images.hpp"
+#include "oci/lifecycle/snapshot.hpp"
 #include "oci/state/freeze.hpp"
 #include "runtime/jail/overlay.hpp"
 #include "runtime/sys/file.hpp"
@@ -81,8 +82,13 @@ std::vector<Fd> add_namespaces(const jail::Namespaces& namespaces, CriuOptions& 
 void add_streams_and_mounts(const jail::Root& root, CriuOptions& options) {
     const std::vector<std::string> streams = read_streams(options.images);
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO && fd < std::ssize(streams); ++fd) {
-        if (streams[fd].starts_with("pipe:") || streams[fd].starts_with("file[")) {
+        if (streams[fd].starts_with("pipe:")) {
             options.inherited.emplace_back(streams[fd], fd);
+        }
+        // By its name CRIU wants a file of the old size. By its path, which is the name less the
+        // character taken for a leading slash, it accepts any stream as it is.
+        if (streams[fd].starts_with("file[")) {
+            options.inherited.emplace_back(streams[fd].substr(1), fd);
         }
     }
     for (const ExternalMount& mount : external_mounts(root)) {
@@ -101,6 +107,16 @@ void add_cgroup_roots(pid_t criu, CriuOptions& options) {
             options.cgroup_roots.emplace_back(controller, line.substr(colon + 1));
         }
     }
+}
+
+// CRIU reads some of the images as the root of the container's user namespace.
+void admit_mapped_root(const bundle::Spec& spec, const std::string& images) {
+    const gid_t group = owners_of(spec).to_host(snapshot::IdKind::group, 0).value_or(0);
+    if (group == 0) return;
+    const Fd folder = sys::open_directory(FdRef::cwd(), images);
+    const mode_t mode = sys::status_of(folder).st_mode & ALLPERMS;
+    sys::check(::fchown(folder.get(), -1, group), "set the group of '{}'", images);
+    sys::check(::fchmod(folder.get(), mode | S_IXGRP), "set the mode of '{}'", images);
 }
 
 // CRIU leaves a new network namespace empty.
@@ -178,6 +194,7 @@ Fd restore_init(const Settings& settings, const Prepared& prepared, const Handov
                         {prepared.spec, prepared.policies, prepared.egress.is_guarded},
                         !options.lsm_profile.empty());
     if (!sys::is_host_root()) throw Error("CRIU needs the host's root to restore saved memory");
+    admit_mapped_root(prepared.spec, options.images);
     sys::make_directory(container.folder().fd(), root_folder, 0700);
     options.root = sys::real_path(sys::join_path(container.folder().path(), root_folder));
 

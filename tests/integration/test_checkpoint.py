@@ -18,8 +18,8 @@ EGRESS = "io.stockade.egress"
 
 
 @functools.cache
-def criu_works():
-    return shutil.which("criu") and subprocess.run(["criu", "check"],
+def criu_works(*flags):
+    return shutil.which("criu") and subprocess.run(["criu", "check", *flags],
                                                    capture_output=True).returncode == 0
 
 
@@ -89,9 +89,15 @@ def test_a_restored_container_goes_on_with_its_mounts_limits_and_hooks(counter, 
 def test_a_pre_dump_and_a_dump_may_leave_it_running(counter):
     first = counter.start()
     before = count(first)
-    counter.runtime("checkpoint", "--pre-dump", "--image-path", "early", first.id)
+    early = ["checkpoint", "--pre-dump", "--image-path", "early", first.id]
+    if criu_works("--feature", "mem_dirty_track"):
+        counter.runtime(*early)
+        parent = ["--parent-path", "../early"]
+    else:
+        counter.runtime.refuses(*early, saying="mem_dirty_track")
+        parent = []
     counter.runtime("pause", first.id)
-    counter.runtime("checkpoint", "--leave-running", "--parent-path", "../early", first.id)
+    counter.runtime("checkpoint", "--leave-running", *parent, first.id)
     counter.runtime("resume", first.id)
     assert_goes_on(first, before)
     assert_goes_on(restore(counter), before)
