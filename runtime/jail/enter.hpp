@@ -9,8 +9,9 @@ namespace stockade::jail {
 void require_one_thread();
 
 // Applies a plan to the calling process, which keeps its descriptors. The plan can have no program,
-// no PID or time namespace, and no filter that has a listener or denies read and close. A failed
-// verification is only reported. After an error the process may be half jailed, and must end.
+// no PID or time namespace, and no filter that has a listener or denies read, close or getcwd. A
+// failed verification is only reported. After an error the process may be half jailed, and must
+// end.
 Report enter(const Plan& plan);
 
 }  // namespace stockade::jail

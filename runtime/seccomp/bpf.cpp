@@ -109,13 +109,22 @@ struct Run {
 };
 
 // Runs are added in rising order. One replaces another that starts at the same number.
-void add_run(std::vector<Run>& runs, std::uint32_t first, Code code) {
+void add_run(std::vector<Run>& runs, std::uint32_t first, Verdict verdict) {
     if (!runs.empty() && runs.back().first == first) runs.pop_back();
-    if (!runs.empty() && code.size() == 1 && runs.back().code.size() == 1) {
+    const sock_filter only = finish(verdict);
+    if (!runs.empty()) {
         const sock_filter before = runs.back().code.front();
-        if (before.code == code.front().code && before.k == code.front().k) return;
+        if (before.code == only.code && before.k == only.k) return;
     }
-    runs.push_back({first, std::move(code)});
+    runs.push_back({first, {only}});
+}
+
+// The same for one call's cases.
+void add_run(std::vector<Run>& runs, std::span<const Case> cases, const Table& table) {
+    const Case& first = cases.front();
+    if (first.conditions.empty()) return add_run(runs, first.number, first.verdict);
+    if (!runs.empty() && runs.back().first == first.number) runs.pop_back();
+    runs.push_back({first.number, decide(cases, table)});
 }
 
 void add_runs(std::vector<Run>& runs, Table& table, Verdict foreign) {
@@ -123,9 +132,9 @@ void add_runs(std::vector<Run>& runs, Table& table, Verdict foreign) {
                      [](const Case& a, const Case& b) { return a.number < b.number; });
     // Covers the numbers from `first` to `last`, which have no case.
     const auto add_gap = [&](std::uint32_t first, std::uint32_t last) {
-        add_run(runs, first, {finish(table.otherwise)});
+        add_run(runs, first, table.otherwise);
         if (table.newest && *table.newest < last) {
-            add_run(runs, std::max(first, *table.newest + 1), {finish(SECCOMP_RET_ERRNO | ENOSYS)});
+            add_run(runs, std::max(first, *table.newest + 1), SECCOMP_RET_ERRNO | ENOSYS);
         }
     };
     std::uint32_t next = table.abi.first;
@@ -134,12 +143,12 @@ void add_runs(std::vector<Run>& runs, Table& table, Verdict foreign) {
         size_t count = 1;
         while (count < rest.size() && rest[count].number == number) ++count;
         if (next < number) add_gap(next, number - 1);
-        add_run(runs, number, decide(rest.first(count), table));
+        add_run(runs, rest.first(count), table);
         next = number + 1;
         rest = rest.subspan(count);
     }
     add_gap(next, table.abi.last);
-    if (table.abi.last != highest) add_run(runs, table.abi.last + 1, {finish(foreign)});
+    if (table.abi.last != highest) add_run(runs, table.abi.last + 1, foreign);
 }
 
 Code search(std::span<const Run> runs) {

@@ -127,7 +127,10 @@ std::vector<sock_filter> assemble(const Profile& profile) {
     for (const std::uint32_t token : profile.architectures) {
         tables.push_back({.abi = Abi::of(token), .otherwise = otherwise});
     }
+    size_t names = 0;
+    for (const Rule& rule : profile.syscalls) names += rule.names.size();
     for (Table& table : tables) {
+        table.cases.reserve(names);
         for (const Rule& rule : profile.syscalls) {
             for (const std::string& name : rule.names) {
                 if (const auto number = table.abi.number_of(name)) table.add(*number, rule);
