@@ -42,11 +42,10 @@ Folder Folder::claim(const std::string& root, const std::string& id) {
     Undo release([&] { ::rmdir(path.c_str()); });
     Folder folder(path, sys::open_at(FdRef::cwd(), path, O_PATH | O_DIRECTORY | O_NOFOLLOW));
     folder.lock();
-    release.commit();
     // Between mkdir and the lock, one command may have deleted it and another made it anew.
-    if (folder.is_gone() || sys::status_at(folder.fd(), file::state)) {
-        throw Error("container '{}' was deleted while it was being created", id);
-    }
+    const bool lost = folder.is_gone() || sys::status_at(folder.fd(), file::state);
+    release.commit();
+    if (lost) throw Error("container '{}' was deleted while it was being created", id);
     return folder;
 }
 

@@ -380,3 +380,12 @@ def test_text_cannot_forge_a_table_a_state_or_a_mount_option(bundle, runtime):
     assert container.exec(["hostname"]).stdout == TRICKY + "\n"
     last = Path(f"/proc/{container.pid}/mountinfo").read_bytes().split(b"\n")[-2]
     assert last.split(b" ")[5].startswith(b"rw")
+
+
+def test_a_device_bound_from_the_host_keeps_its_mode(bundle, runtime, tmp_path):
+    node = tmp_path / "zero"
+    os.mknod(node, stat.S_IFCHR | 0o644, os.makedev(1, 5))
+    bundle.linux["devices"] = [{"path": str(node), "type": "c", "major": 1, "minor": 5}]
+    runtime.wrapper = ["setpriv", "--bounding-set=-mknod"]
+    assert bundle.output(f"chmod 600 {node}; echo >{node} && head -c 2 {node} | wc -c") == "2"
+    assert stat.S_IMODE(node.stat().st_mode) == 0o644

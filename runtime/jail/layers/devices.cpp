@@ -1,4 +1,5 @@
 #include <sys/ioctl.h>
+#include <sys/mount.h>
 #include <sys/sysmacros.h>
 
 #include <algorithm>
@@ -49,7 +50,11 @@ void bind_host_device(const Context& context, const Device& device, FdRef dir,
     for (const std::string& path : {device.path, by_number}) {
         if (::access(path.c_str(), F_OK) < 0 && errno == ENOENT) continue;
         const Fd tree = clone_host_path(context, path, sys::Depth::single);
-        if (!is_device(sys::status_of(tree), device)) continue;
+        const struct stat node = sys::status_of(tree);
+        if (!is_device(node, device)) continue;
+        // Its owner could change the mode of the host's node. Reading and writing still work.
+        if (node.st_uid == ::geteuid())
+            sys::set_mount_attributes(tree, MOUNT_ATTR_RDONLY, 0, sys::Depth::single);
         sys::attach_tree(tree, open_placeholder(dir, name));
         return;
     }

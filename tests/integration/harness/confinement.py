@@ -9,6 +9,7 @@ STATUS = ["Uid", "Gid", "Groups", "Umask", "CapInh", "CapPrm", "CapEff", "CapBnd
           "NoNewPrivs", "Seccomp", "Seccomp_filters", "SigBlk", "SigIgn"]
 FILES = ["limits", "oom_score_adj", "environ", "uid_map", "gid_map", "personality"]
 NAMESPACES = ["cgroup", "ipc", "mnt", "net", "pid", "time", "user", "uts"]
+DEVICES = [f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom", "tty")]
 LIMITS = {"memory": ["memory.max", "memory.limit_in_bytes"], "pids": ["pids.max"],
           "cpu": ["cpu.max", "cpu.cfs_quota_us"], "devices": ["devices.list"]}
 
@@ -32,7 +33,9 @@ def describe(pid, id):
                        != os.readlink(f"/proc/self/ns/{name}")],
         "cgroups": (proc / "cgroup").read_text().replace(id, "ID"),
         "mounts": [(each.target, each.type, each.options, len(each.propagation))
-                   for each in host.mounts(pid)],
+                   for each in host.mounts(pid)
+                   # Where a device node may not be made, a read-only bind is as good.
+                   if not (each.target in DEVICES and "ro" in each.options)],
         "descriptors": sorted(os.listdir(proc / "fd")),
         "cwd": os.readlink(proc / "cwd"),
         "leads a session": os.getsid(pid) == pid,
@@ -40,4 +43,9 @@ def describe(pid, id):
 
 
 def differences(found, expected):
-    return {key: found.get(key) for key in expected if found.get(key) != expected[key]}
+    wrong = {key: found.get(key) for key in expected if found.get(key) != expected[key]}
+    # A standard device that the parent cgroup refuses stays denied.
+    if set(found.get("devices.list", "").split("\n")) <= set(
+            expected.get("devices.list", "").split("\n")) and "devices.list" in found:
+        wrong.pop("devices.list", None)
+    return wrong
