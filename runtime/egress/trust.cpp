@@ -61,6 +61,13 @@ void mount_certificates(jail::Plan& plan, const std::string& path) {
                                  .source = path,
                                  .destination = std::string(bundle_in_container),
                                  .attributes = {.set = inert}});
+    // A Landlock policy was written without this file in mind.
+    constexpr sys::landlock::Access read = sys::landlock::read_file;
+    for (landlock::Ruleset& ruleset : plan.landlock) {
+        if ((ruleset.handled.files & read) == 0) continue;
+        const std::string file(bundle_in_container);
+        ruleset.paths.push_back({.path = file, .access = read, .word = "ro:" + file});
+    }
 }
 
 void write_certificates(const std::string& path, const std::string& rootfs,

@@ -271,15 +271,20 @@ def test_no_connection_is_lost_and_nothing_grows(pod, request):
     pod.start("api.example.com")
     [proxy] = proxies()
     address, idle = pod.ask("api.example.com")[1], len(pod.descriptors_of_proxy())
-    memory = []
+    ask, memory = b"GET /quiet HTTP/1.1\r\nHost: api.example.com\r\n", []
     for _ in range(in_all // at_once):
-        peers = [pod.connect(address, 80) for _ in range(at_once)]
-        for peer in peers:
-            peer.sendall(b"GET /quiet HTTP/1.1\r\nHost: api.example.com\r\n\r\n")
+        peers = []
+        for _ in range(at_once):
+            peers.append(pod.connect(address, 80))
+            peers[-1].sendall(ask + b"\r\n")
         assert all(peer.recv(1024).startswith(OK.encode()) for peer in peers)
         assert len(pod.descriptors_of_proxy()) >= idle + 2 * at_once
+        # The server closes first. Otherwise TIME_WAIT would use up the client's ports.
         for peer in peers:
-            peer.close()
+            peer.sendall(ask + b"Connection: close\r\n\r\n")
+        for peer in peers:
+            with peer:
+                assert OK.encode() in receive_all(peer)
         eventually(lambda: len(pod.descriptors_of_proxy()) == idle, "the descriptors to close")
         memory.append(net.memory_of(proxy))
     print(f"KiB after each {at_once}: {memory[0]}, {memory[1]} ... {memory[-1]}")

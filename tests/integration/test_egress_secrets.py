@@ -93,6 +93,14 @@ def test_large_bodies_pass_through_the_opened_tls(pod):
                    f"{BEARER} -fT /tmp/data $url && {BEARER} $url | cmp - /tmp/data")
 
 
+def test_landlock_need_not_name_the_certificates(pod):
+    bundle = pod.bundle(POLICY)
+    bundle.annotations["io.stockade.landlock"] = "rx:/usr rx:/bin ro:/etc mode=best-effort"
+    container = bundle.start(f"{BEARER} https://api.example.com; sleep 3600")
+    container.await_output("api.example.com over HTTP/1.1")
+    assert container.exec(f"{BEARER} https://api.example.com").stdout.startswith("api.")
+
+
 def test_later_containers_of_the_pod_use_the_same_placeholder(pod, internet):
     pod.start(POLICY)
     for policy in POLICY, None:
