@@ -13,7 +13,7 @@ namespace stockade::seccomp {
 namespace {
 
 // Change it along with the layout below, or with the code that a profile compiles to.
-constexpr std::string_view format_version = "stockade seccomp cache 2\n";
+constexpr std::string_view format_version = "stockade seccomp cache 3\n";
 
 // An entry is: checksum of the rest, key, number of instructions, instructions, unknown names.
 using Checksum = size_t;

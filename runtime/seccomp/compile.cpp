@@ -9,6 +9,7 @@
 
 #include "runtime/seccomp/bpf.hpp"
 #include "runtime/seccomp/cache.hpp"
+#include "runtime/seccomp/compact.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
 
@@ -16,10 +17,6 @@ namespace stockade::seccomp {
 namespace {
 
 using Context = std::unique_ptr<void, decltype(&seccomp_release)>;
-
-// Shorter profiles gain nothing from a tree, and libseccomp 2.5.4 cannot build an empty one.
-constexpr size_t tree_threshold = 32;
-constexpr unsigned tree_layout = 2;
 
 // Ordinary calls are numbered from the ABI's first. Those of x32 and ARM alone lie above this.
 constexpr std::uint32_t ordinary_numbers = 512;
@@ -103,7 +100,6 @@ bool is_redundant(const Rule& rule, const Profile& profile) {
 // Returns the names that are unknown.
 std::vector<std::string> add_rules(const Context& context, const Profile& profile) {
     std::vector<std::string> unknown;
-    size_t added = 0;
     for (size_t index = 0; index < profile.syscalls.size(); ++index) {
         const Rule& rule = profile.syscalls[index];
         if (is_redundant(rule, profile)) continue;
@@ -111,11 +107,8 @@ std::vector<std::string> add_rules(const Context& context, const Profile& profil
             if (!is_syscall(name)) unknown.push_back(name);
             if (!libseccomp_knows(name)) continue;
             in_context(fmt::format("syscalls[{}]", index), [&] { add_rule(context, name, rule); });
-            if (Abi::native().number_of(name)) ++added;
         }
     }
-    if (added > tree_threshold)
-        seccomp_attr_set(context.get(), SCMP_FLTATR_CTL_OPTIMIZE, tree_layout);
     return unknown;
 }
 
@@ -208,6 +201,9 @@ Compiled build(const Profile& profile) {
     std::vector<sock_filter>& program = compiled.filter.program;
     program = prologue(profile, abis);
     append_program(program, context);
+    std::vector<std::uint32_t> architectures(abis.size());
+    std::ranges::transform(abis, architectures.begin(), &Abi::audit);
+    program = compact(program, architectures);
     if (program.size() > BPF_MAXINSNS) {
         throw Error("syscalls: the filter has {} instructions, and the kernel takes {}",
                     program.size(), BPF_MAXINSNS);
