@@ -77,8 +77,8 @@ int change_route(int type, int flags, int family) {
                            rtmsg{.rtm_family = static_cast<std::uint8_t>(family),
                                  .rtm_table = RT_TABLE_MAIN,
                                  .rtm_protocol = RTPROT_STATIC,
-                                 .rtm_scope = v4 ? RT_SCOPE_LINK : RT_SCOPE_UNIVERSE,
-                                 .rtm_type = v4 ? RTN_UNICAST : RTN_LOCAL});
+                                 .rtm_scope = std::uint8_t(v4 ? RT_SCOPE_LINK : RT_SCOPE_UNIVERSE),
+                                 .rtm_type = std::uint8_t(v4 ? RTN_UNICAST : RTN_LOCAL)});
     const Address source = stand_in(own_stand_in, family);
     request.add(RTA_OIF, &loopback_index, sizeof loopback_index);
     request.add(RTA_PRIORITY, &last_resort, sizeof last_resort);
