@@ -111,6 +111,7 @@ GuardedNetns install(const EgressPlan& plan, const cgroup::Request& request,
     const std::string root = root_of(container);
     GuardedNetns guard{.inode = sys::status_of(netns).st_ino,
                        .owner = container.id(),
+                       .path = plan.netns_path,
                        .floor = text_of(plan.launch.policies.floor),
                        .policy = text_of(plan.launch.policies.own),
                        .log = plan.log,
@@ -280,8 +281,10 @@ void release_egress(const Container& container) {
 
     end_proxy(*guard);
     // A namespace that was made for a container ends with the proxy, and the firewall with it.
-    if (inode_at(membership->netns_path) == guard->inode) {
-        egress::remove_firewall(sys::open_at(FdRef::cwd(), membership->netns_path, O_RDONLY));
+    for (const std::string& path : {guard->path, membership->netns_path}) {
+        if (inode_at(path) != guard->inode) continue;
+        egress::remove_firewall(sys::open_at(FdRef::cwd(), path, O_RDONLY));
+        break;
     }
     egress::prune_log(guard->log);
     guard->remove(root);

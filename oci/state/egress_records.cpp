@@ -71,6 +71,7 @@ std::optional<GuardedNetns> GuardedNetns::load(const std::string& root, ino_t in
         };
         return GuardedNetns{.inode = inode,
                             .owner = node["owner"].string(),
+                            .path = node["path"].string(),
                             .floor = node["floor"].string(),
                             .policy = node["policy"].string(),
                             .log = node["log"].string(),
@@ -100,7 +101,7 @@ void GuardedNetns::save(const std::string& root) const {
     out.object([&] {
         out.field("version", egress_format).field("owner", owner).field("floor", floor);
         out.field("policy", policy).field("log", log).key("variables").list(variables);
-        out.field("certificate", certificate).field("ready", ready);
+        out.field("certificate", certificate).field("ready", ready).field("path", path);
         cgroup.write(out.key("cgroup"));
         write_process(out, "proxy", proxy);
         out.key("members").array([&] {

@@ -42,6 +42,7 @@ struct GuardedNetns {
 
     ino_t inode = 0;
     std::string owner;
+    std::string path;   // By which the owner joined it, if it did.
     std::string floor;  // Empty if there is none, as is `policy`.
     std::string policy;
     std::string log;

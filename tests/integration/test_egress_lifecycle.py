@@ -109,7 +109,9 @@ def test_the_proxy_is_jailed_and_holds_nothing_of_the_engine(pod):
 
 def test_a_pod_shares_one_policy_until_its_last_container(pod, internet, runtime):
     first = pod.start("api.example.com www.example.org")
-    server = pod.bundle().start(["httpd", "-fv", "-p", "8000", "-h", "/etc"])
+    joiner = pod.bundle()
+    joiner.set_namespace("network", f"/proc/{first.pid}/ns/net")  # Gone before the joiner is.
+    server = joiner.start(["httpd", "-fv", "-p", "8000", "-h", "/etc"])
     same = pod.start("WWW.example.org api.example.com.")
     pod.bundle("api.example.com").refused(first.id, "another egress policy")
     [proxy] = proxies()

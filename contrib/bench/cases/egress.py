@@ -4,6 +4,7 @@ import json
 import os
 import socket
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from conformance.support import internet as net
@@ -71,10 +72,10 @@ def traffic(bench: Bench, internet: net.Internet) -> None:
 
 def life_cycles(bench: Bench, title: str, netns: Path | None) -> None:
     plain, guarded = (bench.bundle(config_in(bench, netns, policy)) for policy in (None, NAME))
-    jobs = {"stockade": lambda: bench.ours.life_cycle(plain),
-            "stockade with egress": lambda: bench.ours.life_cycle(guarded)}
-    if runc := bench.peer("runc"):
-        jobs = {"runc": lambda: runc.life_cycle(plain), **jobs}
+    jobs = {peer.name: partial(peer.life_cycle, plain)
+            for peer in bench.peers if peer.name == "runc"}
+    jobs["stockade"] = partial(bench.ours.life_cycle, plain)
+    jobs["stockade with egress"] = partial(bench.ours.life_cycle, guarded)
     bench.compare(title, jobs, cpu=False)
 
 

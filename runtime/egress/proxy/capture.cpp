@@ -150,6 +150,11 @@ Installer::Installer(FdRef netns, bool dials_from_host) {
     child_ = std::move(pair.first);
 }
 
+Installer::~Installer() {
+    for (char byte = 0; child_ && ::read(child_.get(), &byte, 1) > 0;) {
+    }
+}
+
 Capture Installer::finish() {
     std::vector<Fd> sockets;
     for (char text[4096];;) {

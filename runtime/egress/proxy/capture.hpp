@@ -27,6 +27,9 @@ struct Capture {
 class Installer {
 public:
     Installer(FdRef netns, bool dials_from_host);
+    // Waits for an unfinished child, which could otherwise add rules after the runtime's clean-up.
+    ~Installer();
+
     // Waits until the rules are in force.
     Capture finish();
 
