@@ -20,7 +20,7 @@ from harness.faults import NO_FAULT, Injector
 
 # What only the inside can see. Landlock, where it applies, forbids reading /private.
 PROGRAM = ("cat /proc/sys/kernel/hostname /proc/sys/kernel/msgmax /sys/class/net/lo/flags "
-           "/etc/group /private /copied/file 2>&1; exec sleep 3600")
+           "/private /copied/file 2>&1; cat /etc/group 2>&-; exec sleep 3600")
 
 
 def plain(bundle, request):

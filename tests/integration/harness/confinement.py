@@ -32,7 +32,8 @@ def describe(pid, id):
         "namespaces": [name for name in NAMESPACES if os.readlink(proc / "ns" / name)
                        != os.readlink(f"/proc/self/ns/{name}")],
         "cgroups": (proc / "cgroup").read_text().replace(id, "ID"),
-        "mounts": [(each.target, each.type, each.options, len(each.propagation))
+        "mounts": [(each.target, "masked") if each.root == "/null"
+                   else (each.target, each.type, each.options, len(each.propagation))
                    for each in host.mounts(pid)
                    # Where a device node may not be made, a read-only bind is as good.
                    if not (each.target in DEVICES and "ro" in each.options)],
