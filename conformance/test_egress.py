@@ -12,7 +12,7 @@ import pytest
 from conformance.support import engines
 from conformance.support import internet as net
 from conformance.support.engines import BUSYBOX, Ctr, Podman
-from conformance.support.shell import Result, run, wait_for
+from conformance.support.shell import Result, Word, daemon, run, wait_for
 
 KEY = "io.stockade.egress"
 PATH = f"PATH={engines.SEARCH_PATH}"
@@ -147,7 +147,7 @@ def postgresql(internet: net.Internet) -> None:
                    lambda: b"ready" in b"".join(map(Path.read_bytes, data.glob("postmaster.pid"))))
 
 
-# First, since the daemon of the `ctr` fixture keeps the socket for the rest of the file.
+# These two go first: the daemon of the `ctr` fixture keeps the socket for the rest of the file.
 def test_the_proxy_outlives_containerd(internet: net.Internet, runtime: Path, rootfs: Path,
                                        tmp_path: Path) -> None:
     ctr, (netns, _) = Ctr(runtime), internet.add_container_netns()
@@ -160,6 +160,35 @@ def test_the_proxy_outlives_containerd(internet: net.Internet, runtime: Path, ro
         proxy = ctr.runtime("inspect", "lasting").stdout.split("proxy PID ")[1].split()[0]
         ctr.remove_all()
         wait_for("the proxy to end", lambda: not Path("/proc", proxy).exists())
+
+
+def test_a_floor_holds_dockers_own_resolver(internet: net.Internet, docker: Path, runtime: Path,
+                                            busybox_layer: Path, operator_config: Configure,
+                                            tmp_path: Path) -> None:
+    """Docker wires the namespace after create, and forwards DNS from 127.0.0.11."""
+    (tmp_path / "daemon.json").write_text(run(runtime, "setup", "docker").stdout)
+    client = engines.Client("env", "-i", docker / "usr/bin/docker")
+    server: list[Word] = [
+        docker / "usr/sbin/dockerd", "--config-file", tmp_path / "daemon.json", "--containerd",
+        engines.CONTAINERD_SOCKET, "--iptables=false", "--oom-score-adjust=0"]
+
+    def fetch(host: str) -> str:
+        return client("run", "--rm", "--network=own", BUSYBOX, "sh", "-ec",
+                      f"grep -q 127.0.0.11 /etc/resolv.conf; wget -qO- {host} || true").stdout
+
+    with engines.containerd(tmp_path), daemon(
+            tmp_path / "dockerd.log", server,
+            lambda: client("version", check=False).returncode == 0,
+            {"PATH": f"{docker}/usr/bin:{engines.SEARCH_PATH}"}):
+        client("import", "-c", "ENV PATH=/bin", busybox_layer, BUSYBOX)
+        client("network", "create", "own")
+        assert fetch("other.example.net").startswith("other.")
+        operator_config({"floor": {"egress": "api.example.com"}})
+        assert fetch("api.example.com").startswith("api.")
+        before = internet.arrivals(), internet.questions()
+        assert fetch("other.example.net") == fetch(net.PUBLIC) == ""
+        assert (internet.arrivals(), internet.questions()) == before
+        client("network", "rm", "own")
 
 
 @pytest.mark.usefixtures("repositories")
