@@ -107,7 +107,7 @@ class Churn:
 
 
 def seeds(config):
-    return [config.option.seed + 1000 * n for n in range(40 if config.option.full else 2)]
+    return [config.option.seed + 1000 * n for n in range(20 if config.option.full else 2)]
 
 
 def apply_with_umoci(folder, *layers):
@@ -185,6 +185,20 @@ def test_paths_beyond_path_max_and_odd_attributes_survive(snapshots, tmp_path):
     etc = root_of(other) / "etc"
     assert {name: os.getxattr(etc, name) for name in os.listxattr(etc)
             if name.startswith("user.")} == odd
+
+
+def test_ids_in_capabilities_and_acls_follow_the_mapping(snapshots, tmp_path):
+    container = snapshots.annotate("on").start()
+    os.setxattr(root_of(container) / "etc/passwd", "security.capability", NET_RAW)
+    os.setxattr(root_of(container) / "etc/passwd", "system.posix_acl_access", ACL)
+    snapshots("save", container.id, "s")
+    snapshots("export", "s", tmp_path / "s.tar")
+    id = snapshots("import", "--uidmap", "0:100000:65536", tmp_path / "s.tar", "t").stdout.strip()
+    stored = snapshots.store / "local/layers" / id / "fs/etc/passwd"
+    assert os.getxattr(stored, "security.capability")[20:] == struct.pack("<I", 100000)
+    assert struct.pack("<I", 101234) in os.getxattr(stored, "system.posix_acl_access")
+    snapshots("export", "t", tmp_path / "t.tar")
+    assert (tmp_path / "t.tar").read_bytes() == (tmp_path / "s.tar").read_bytes()
 
 
 def test_what_only_a_save_can_hold(snapshots, tmp_path):

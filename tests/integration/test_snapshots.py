@@ -328,6 +328,17 @@ def test_max_bytes_holds(snapshots):
     snapshots("save", container.id, "s")
 
 
+def test_doctor_tries_the_store(any_snapshots):
+    def row():
+        table = any_snapshots.runtime("doctor", check=False).stdout
+        return next(line for line in table.splitlines() if line.startswith("snapshots")).split()
+
+    assert row() == ["snapshots", "ok", str(any_snapshots.store)]
+    assert any_snapshots.contents("tmp") == []
+    any_snapshots.grant(enabled=False)
+    assert row()[1] == "missing"
+
+
 def test_an_unfit_store_is_refused(snapshots, mount, tmp_path):
     snapshots("list")
     assert snapshots.store.stat().st_mode & 0o777 == 0o700
