@@ -20,7 +20,8 @@ def measure(bench: Bench) -> None:
     for index in range(RULES):
         (bench.rootfs / f"srv/data{index}").mkdir(parents=True, exist_ok=True)
     paths = ["rx:/bin", "ro:/etc", "ro:/proc", "rw:/tmp", *(f"ro:/srv/data{i}" for i in range(16))]
-    policies = {"no annotation": [], f"{RULES} paths": [*paths, f"abi={min(abi, 3)}"]}
+    policies: dict[str, list[str]] = {"no annotation": []}
+    policies[f"{RULES} paths"] = [*paths, f"abi={min(abi, 3)}"]
     if abi >= 4:
         # A port rule brings a seccomp filter with it.
         policies[f"{RULES - 2} paths, 2 ports"] = [*paths[:-2], "connect:443", "bind:8080"]
