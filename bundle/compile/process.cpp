@@ -89,6 +89,8 @@ jail::Program compile_program(const Process& process, const Options& options) {
                           .env = without_repeats(process.env),
                           .cwd = process.cwd,
                           .preserved_descriptors = options.preserved_descriptors};
+    // An empty one counts as none, and so is looked up in /etc/passwd.
+    std::erase(program.env, "HOME=");
     if (process.terminal) {
         const ConsoleSize size = process.console_size.value_or(ConsoleSize{});
         program.terminal = {.rows = size.height, .columns = size.width};

@@ -2,13 +2,16 @@
 
 #include <malloc.h>
 
+#include "oci/lifecycle/affinity.hpp"
 #include "oci/lifecycle/delete.hpp"
+#include "oci/lifecycle/images.hpp"
 #include "oci/lifecycle/landlock.hpp"
 #include "oci/lifecycle/occasion.hpp"
 #include "oci/lifecycle/policies.hpp"
 #include "oci/lifecycle/restore.hpp"
 #include "oci/lifecycle/service_manager.hpp"
 #include "oci/lifecycle/snapshot.hpp"
+#include "runtime/jail/foreground.hpp"
 #include "runtime/landlock/filters.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/undo.hpp"
@@ -64,7 +67,10 @@ public:
                                                    : "";
     }
 
-    void join_cgroups() const override { entry_.join(); }
+    void join_cgroups() const override {
+        entry_.join();
+        shed_cpu_affinity();
+    }
 
     void before_entering_root() const override {
         run_inside("createContainer", hooks_.create_container, std::nullopt);
@@ -156,8 +162,15 @@ Fd resume_init(const Settings& settings, const Prepared& prepared, const CreateR
 
 }  // namespace
 
-Created create(const Settings& settings, const CreateRequest& request) {
+Created create(const Settings& settings, const CreateRequest& request,
+               jail::Foreground* foreground) {
     Prepared prepared = prepare(settings, request);
+    if (foreground != nullptr) {
+        // A signal that ended us from here on would leave the container behind.
+        foreground->hold_signals();
+        if (prepared.plan.program && !prepared.plan.program->terminal) foreground->offer_pipes();
+    }
+    prepared.record.streams = name_streams();
     Container container(Folder::claim(settings.root, request.id), prepared.record);
     Undo release_id([&] { container.folder().remove(); });
     fill_folder(prepared, container);

@@ -2,6 +2,10 @@
 
 #include "oci/lifecycle/prepare.hpp"
 
+namespace stockade::jail {
+class Foreground;
+}
+
 namespace stockade::oci {
 
 struct Created {
@@ -10,6 +14,8 @@ struct Created {
 };
 
 // Makes a container whose process waits for start. A failure leaves nothing behind.
-Created create(const Settings& settings, const CreateRequest& request);
+// `foreground` is what will wait for it, if the caller does not detach.
+Created create(const Settings& settings, const CreateRequest& request,
+               jail::Foreground* foreground = nullptr);
 
 }  // namespace stockade::oci

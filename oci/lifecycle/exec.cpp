@@ -1,6 +1,7 @@
 #include "oci/lifecycle/exec.hpp"
 
 #include "bundle/validate/validate.hpp"
+#include "oci/lifecycle/affinity.hpp"
 #include "oci/lifecycle/egress.hpp"
 #include "oci/lifecycle/landlock.hpp"
 #include "oci/lifecycle/policies.hpp"
@@ -37,7 +38,12 @@ public:
         send_to_agent(spec_, container_, status_, jailed.pid(), listener);
     }
 
-    void join_cgroups() const override { entry_.join(); }
+    void join_cgroups() const override {
+        entry_.join();
+        if (!has_initial_cpus) shed_cpu_affinity();
+    }
+
+    bool has_initial_cpus = false;
 
 private:
     const Container& container_;
@@ -78,12 +84,14 @@ int exec(const Settings& settings, const Container& container, const bundle::Spe
     ExecSupervision supervision(container, spec, status, request.cgroups);
     supervision.running = &init;
     supervision.foreground = !request.handover.detach;
+    supervision.has_initial_cpus = !plan.scheduling.initial_cpus.empty();
+    jail::Foreground foreground;
+    if (supervision.foreground && !request.process.terminal) foreground.offer_pipes();
     jail::Spawned spawned(plan, supervision);
     if (request.handover.detach) {
         hand_over(request.handover, spawned, false);
         return 0;
     }
-    jail::Foreground foreground;
     foreground.attach(spawned.take_terminal());
     hand_over(request.handover, spawned, false);
     log::release_warnings();

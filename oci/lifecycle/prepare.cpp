@@ -5,7 +5,6 @@
 #include "bundle/annotations/apply.hpp"
 #include "bundle/spec/decode.hpp"
 #include "bundle/validate/validate.hpp"
-#include "oci/lifecycle/images.hpp"
 #include "oci/lifecycle/policies.hpp"
 #include "oci/lifecycle/service_manager.hpp"
 #include "runtime/sys/clock.hpp"
@@ -126,7 +125,6 @@ Prepared prepare(const Settings& settings, const CreateRequest& request) {
         .has_keyring = !request.no_new_keyring,
         .has_egress = prepared.egress.is_guarded,
         .has_snapshot = prepared.policies.snapshot.has_value(),
-        .streams = name_streams(),
         .notify_socket = notify_socket};
     return prepared;
 }

@@ -16,7 +16,8 @@ int run(const Settings& settings, const RunRequest& request) {
     if (!detach && request.subreaper) {
         sys::check(::prctl(PR_SET_CHILD_SUBREAPER, 1), "become a subreaper");
     }
-    Created created = create(settings, request.create);
+    jail::Foreground foreground;
+    Created created = create(settings, request.create, detach ? nullptr : &foreground);
     Container& container = created.container;
     Undo discard([&] { destroy_if_present(container); });
     ReadinessRelay readiness(container);
@@ -31,17 +32,13 @@ int run(const Settings& settings, const RunRequest& request) {
         return 0;
     }
 
-    int status = 0;
-    {
-        jail::Foreground foreground;
-        foreground.attach(std::move(created.terminal));
-        launch();
-        log::release_warnings();
-        status = foreground.await(container.record().init.pid, readiness.socket(), [&] {
-            log::attempt([&] { readiness.relay(::getpid()); });
-            return readiness.socket();
-        });
-    }
+    foreground.attach(std::move(created.terminal));
+    launch();
+    log::release_warnings();
+    const int status = foreground.await(container.record().init.pid, readiness.socket(), [&] {
+        log::attempt([&] { readiness.relay(::getpid()); });
+        return readiness.socket();
+    });
     if (request.keep) discard.commit();
     return sys::exit_code(status);
 }

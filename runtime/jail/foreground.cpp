@@ -1,28 +1,43 @@
 #include "runtime/jail/foreground.hpp"
 
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <sys/signalfd.h>
+#include <sys/sysmacros.h>
 #include <sys/wait.h>
 
 #include <csignal>
 
 #include "runtime/sys/error.hpp"
+#include "runtime/sys/file.hpp"
 
 namespace stockade::jail {
 namespace {
 
-// What a reader no longer wants is dropped, and the program goes on.
-void write_output(std::string_view bytes) {
+constexpr size_t chunk_size = 16384;
+
+Fd duplicate(FdRef file) {
+    return Fd(sys::check(::fcntl(file.get(), F_DUPFD_CLOEXEC, 0), "copy a descriptor"));
+}
+
+// A pipe is given to the child's user, and /dev/null is reopened inside the jail.
+bool can_be_handed_over(const struct stat& stream) {
+    return S_ISFIFO(stream.st_mode) || (S_ISCHR(stream.st_mode) && stream.st_rdev == makedev(1, 3));
+}
+
+// False if the stream takes no more.
+bool write_output(int stream, std::string_view bytes) {
     while (!bytes.empty()) {
-        const ssize_t count = ::write(STDOUT_FILENO, bytes.data(), bytes.size());
+        const ssize_t count = ::write(stream, bytes.data(), bytes.size());
         if (count >= 0) {
             bytes.remove_prefix(count);
             continue;
         }
-        if (errno != EAGAIN && errno != EINTR) return;
-        pollfd watch{STDOUT_FILENO, POLLOUT, 0};
+        if (errno != EAGAIN && errno != EINTR) return false;
+        pollfd watch{stream, POLLOUT, 0};
         ::poll(&watch, 1, -1);
     }
+    return true;
 }
 
 // Reaps the orphans that have come to us too.
@@ -36,18 +51,57 @@ std::optional<int> reap_children(pid_t child) {
 
 }  // namespace
 
-// The signals stay blocked afterwards, so that a late one cannot cut the clean-up short.
-Foreground::Foreground() {
+// After a failure, what was logged into a pipe is still there.
+Foreground::~Foreground() {
+    take_back_streams();
+    drain_output();
+}
+
+void Foreground::hold_signals() {
+    if (signals_) return;
     sigset_t all;
     ::sigfillset(&all);
     sys::check(::sigprocmask(SIG_BLOCK, &all, nullptr), "block signals");
     signals_ = Fd(sys::check(::signalfd(-1, &all, SFD_CLOEXEC), "watch signals"));
 }
 
+void Foreground::offer_pipes() {
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; ++stream) {
+        const struct stat status = sys::status_of(FdRef(stream));
+        if (can_be_handed_over(status)) continue;
+        set_aside_[stream] = duplicate(FdRef(stream));
+        // One pipe keeps the order of output and errors that go to one place.
+        const FdRef output = set_aside_[STDOUT_FILENO];
+        if (stream == STDERR_FILENO && output && sys::same_file(status, sys::status_of(output))) {
+            sys::check(::dup2(STDOUT_FILENO, stream), "relay descriptor {}", stream);
+            continue;
+        }
+        auto [theirs, ours] = sys::make_pipe();
+        if (stream != STDIN_FILENO) std::swap(theirs, ours);
+        sys::check(::fcntl(ours.get(), F_SETFL, O_NONBLOCK), "relay descriptor {}", stream);
+        sys::check(::dup2(theirs.get(), stream), "relay descriptor {}", stream);
+        relayed_[stream] = std::move(ours);
+    }
+}
+
+void Foreground::take_back_streams() {
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; ++stream) {
+        if (const Fd own = std::move(set_aside_[stream])) ::dup2(own.get(), stream);
+    }
+}
+
 void Foreground::attach(Fd terminal) {
+    hold_signals();
+    take_back_streams();
     terminal_ = std::move(terminal);
     if (!terminal_) return;
     sys::check(::fcntl(terminal_.get(), F_SETFL, O_NONBLOCK), "set up the terminal");
+    relayed_[STDIN_FILENO] = duplicate(terminal_);
+    relayed_[STDOUT_FILENO] = duplicate(terminal_);
+    // An init system closes its console and opens it again, which must not look like the end.
+    terminal_peer_ =
+        Fd(sys::check(::ioctl(terminal_.get(), TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC),
+                      "set up the terminal"));
     for (const int fd : {STDERR_FILENO, STDOUT_FILENO, STDIN_FILENO}) {
         if (::isatty(fd) == 1) own_terminal_ = FdRef(fd);
     }
@@ -59,24 +113,23 @@ int Foreground::await(pid_t child, FdRef other, const std::function<FdRef()>& se
     // It may have ended before we blocked SIGCHLD.
     std::optional<int> status = reap_children(child);
     while (!status) {
-        const bool relaying = terminal_ && !output_ended_;
-        const short terminal_events = input_.empty() ? POLLIN : POLLIN | POLLOUT;
-        pollfd watched[] = {
-            {signals_.get(), POLLIN, 0},
-            {relaying && input_.empty() && !input_ended_ ? STDIN_FILENO : -1, POLLIN, 0},
-            {relaying ? terminal_.get() : -1, terminal_events, 0},
-            {other.get(), POLLIN, 0}};
+        const bool wants_input = relayed_[STDIN_FILENO] && input_.empty() && !input_ended_;
+        pollfd watched[] = {{input_.empty() ? -1 : relayed_[STDIN_FILENO].get(), POLLOUT, 0},
+                            {relayed_[STDOUT_FILENO].get(), POLLIN, 0},
+                            {relayed_[STDERR_FILENO].get(), POLLIN, 0},
+                            {wants_input ? STDIN_FILENO : -1, POLLIN, 0},
+                            {other.get(), POLLIN, 0},
+                            {signals_.get(), POLLIN, 0}};
         sys::check(sys::retry([&] { return ::poll(watched, std::size(watched), -1); }), "poll");
-        if (watched[1].revents != 0) read_input();
-        if ((watched[2].revents & POLLOUT) != 0) write_input();
-        if ((watched[2].revents & ~POLLOUT) != 0) copy_output();
-        if (watched[3].revents != 0) other = serve();
-        if (watched[0].revents != 0) status = take_signal(child);
+        if (watched[0].revents != 0) write_input();
+        if (watched[1].revents != 0) copy_output(STDOUT_FILENO);
+        if (watched[2].revents != 0) copy_output(STDERR_FILENO);
+        if (watched[3].revents != 0) read_input();
+        if (watched[4].revents != 0) other = serve();
+        if (watched[5].revents != 0) status = take_signal(child);
     }
-    // Bounded, since a process that the child left behind may go on writing.
-    constexpr int buffered_chunks = 256;
-    for (int i = 0; terminal_ && i < buffered_chunks && copy_output(); ++i) {
-    }
+    drain_output();
+    raw_mode_.reset();
     return *status;
 }
 
@@ -96,30 +149,49 @@ std::optional<int> Foreground::take_signal(pid_t child) {
 }
 
 void Foreground::read_input() {
-    char chunk[4096];
+    char chunk[chunk_size];
     const ssize_t count = ::read(STDIN_FILENO, chunk, sizeof chunk);
     if (count > 0) {
         input_.assign(chunk, count);
     } else if (count == 0 || (errno != EAGAIN && errno != EINTR)) {
         input_ended_ = true;
-        input_ = "\x04";  // A terminal has no end, only this key.
+        if (terminal_) {
+            input_ = "\x04";  // A terminal has no end, only this key.
+        } else {
+            relayed_[STDIN_FILENO].reset();
+        }
     }
 }
 
 void Foreground::write_input() {
-    const ssize_t count = ::write(terminal_.get(), input_.data(), input_.size());
-    if (count >= 0 || errno != EAGAIN) input_.erase(0, count >= 0 ? count : input_.size());
+    const ssize_t count = ::write(relayed_[STDIN_FILENO].get(), input_.data(), input_.size());
+    if (count >= 0) {
+        input_.erase(0, count);
+    } else if (errno != EAGAIN) {
+        relayed_[STDIN_FILENO].reset();
+    }
 }
 
-bool Foreground::copy_output() {
-    char chunk[4096];
-    const ssize_t count = ::read(terminal_.get(), chunk, sizeof chunk);
-    if (count > 0) {
-        write_output({chunk, static_cast<size_t>(count)});
-    } else if (count == 0 || errno != EAGAIN) {
-        output_ended_ = true;
+// A pipe breaks when our stream does. What a terminal's reader no longer wants is dropped.
+bool Foreground::copy_output(int stream) {
+    char chunk[chunk_size];
+    const ssize_t count = ::read(relayed_[stream].get(), chunk, sizeof chunk);
+    if (count < 0 && errno == EAGAIN) return false;
+    if (count > 0 && (write_output(stream, {chunk, static_cast<size_t>(count)}) || terminal_)) {
+        return true;
     }
-    return count > 0;
+    relayed_[stream].reset();
+    return false;
+}
+
+// Bounded, since a process that the child left behind may go on writing.
+void Foreground::drain_output() {
+    constexpr int buffered_chunks = 256;
+    for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
+        for (int i = 0; relayed_[stream] && i < buffered_chunks && copy_output(stream); ++i) {
+        }
+        relayed_[stream].reset();
+    }
 }
 
 }  // namespace stockade::jail

@@ -11,13 +11,26 @@
 
 namespace stockade::jail {
 
-// Stands in for a jailed child of ours: passes on our signals, and connects its terminal to our
-// standard streams. Make it before the program starts, so that no signal is lost.
+// Stands in for a jailed child of ours: passes on our signals, and connects its terminal or its
+// standard streams to ours.
 class Foreground {
 public:
-    Foreground();
+    Foreground() = default;
+    Foreground(const Foreground&) = delete;
+    Foreground& operator=(const Foreground&) = delete;
+    ~Foreground();
 
-    // Takes the master of the child's terminal, if it has one. Ours is raw from now on.
+    // From now on our signals are kept for the child. They stay blocked afterwards, so that a
+    // late one cannot cut the clean-up short.
+    void hold_signals();
+
+    // Until attach(), pipes take the place of our streams, for a child without a terminal to
+    // inherit. Through /dev/stdout and the like it could otherwise reopen our files and terminal
+    // with more rights than we gave it, or, as another user, not reopen them at all.
+    void offer_pipes();
+
+    // Call it before the program starts, with the master of the child's terminal if it has one.
+    // Ours is then raw.
     void attach(Fd terminal);
 
     // Returns the child's wait status. Meanwhile `serve` is called whenever `other` is readable,
@@ -25,18 +38,22 @@ public:
     int await(pid_t child, FdRef other = {}, const std::function<FdRef()>& serve = {});
 
 private:
+    void take_back_streams();
     std::optional<int> take_signal(pid_t child);
     void read_input();
     void write_input();
-    bool copy_output();
+    bool copy_output(int stream);
+    void drain_output();
 
     Fd signals_;
     Fd terminal_;
+    Fd terminal_peer_;
     FdRef own_terminal_;
     std::optional<sys::RawMode> raw_mode_;
-    std::string input_;  // Read from us, and not yet taken by the terminal.
+    Fd set_aside_[3];    // Our own streams, while pipes are in their place.
+    Fd relayed_[3];      // For each stream that we relay, our end of the pipe or terminal.
+    std::string input_;  // Read from us, and not yet taken by the child.
     bool input_ended_ = false;
-    bool output_ended_ = false;
 };
 
 }  // namespace stockade::jail

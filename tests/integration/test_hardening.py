@@ -389,3 +389,35 @@ def test_a_device_bound_from_the_host_keeps_its_mode(bundle, runtime, tmp_path):
     runtime.wrapper = ["setpriv", "--bounding-set=-mknod"]
     assert bundle.output(f"chmod 600 {node}; echo >{node} && head -c 2 {node} | wc -c") == "2"
     assert stat.S_IMODE(node.stat().st_mode) == 0o644
+
+
+@pytest.mark.parametrize("index, path", [(0, "/proc"), (3, "/sys")])
+def test_a_bound_proc_or_sys_goes_on_a_real_directory(bundle, index, path):
+    bundle.mounts[index] = bind(path, path)
+    assert bundle.output(f"ls {path}") != ""
+    replace_with_link(bundle.rootfs / path[1:], "tmp")
+    bundle.refused(path, "directory")
+
+
+def test_only_a_procfs_is_bound_on_proc(bundle, canary):
+    bundle.mounts[0] = bind(canary, "/proc")
+    bundle.refused("mounts[0]", "proc filesystem")
+
+
+def test_no_sysfs_is_mounted_inside_proc_through_a_link(bundle):
+    (bundle.rootfs / "link").symlink_to("/proc")
+    bundle.mounts.append({"destination": "/link/sys", "type": "sysfs", "source": "sysfs"})
+    bundle.refused("mounts[4]", "/proc")
+
+
+@pytest.mark.parametrize("user_namespace", [False, True])
+@pytest.mark.parametrize("masked", [False, True])
+def test_no_pivot_leaves_no_procfs_that_would_undo_a_mask(bundle, mount, tmp_path, masked,
+                                                          user_namespace):
+    mount(tmp_path / "second", "proc", "proc")
+    if user_namespace:
+        bundle.use_user_namespace()
+    bundle.linux["maskedPaths"] = ["/proc/version"] if masked else []
+    bundle.grant("SETFCAP")
+    result = bundle.run("unshare -Urmpf mount -t proc proc /tmp", "--no-pivot", check=False)
+    assert (result.status != 0, "mount" in result.stderr) == (masked, masked)

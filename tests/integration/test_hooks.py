@@ -165,3 +165,14 @@ def test_a_hook_may_call_state(bundle, runtime, notes, stage, status):
                                        "args": ["sh", "-c", f"{command} >{notes}/state"]}]}
     bundle.start(id=id)
     assert json.loads((notes / "state").read_text())["status"] == status
+
+
+def test_a_signal_during_the_set_up_of_run_leaves_nothing(bundle, runtime, background, notes):
+    os.mkfifo(notes / "go")
+    bundle.add_hook("createRuntime", f"touch {notes}/up; cat {notes}/go")
+    run = background(runtime.popen("run", "-b", bundle.write(["true"]), new_id()))
+    eventually((notes / "up").exists)
+    run.terminate()
+    (notes / "go").write_text("")
+    run.wait(host.PATIENCE)
+    assert runtime.ids() == []

@@ -279,3 +279,21 @@ def test_read_only_paths_keep_their_flags_and_submounts(bundle, volume):
     assert bundle.output("ls /data/inner; " + WRITABLE.format("/data /etc /tmp")).split() == [
         "deep", "ro", "ro", "rw"]
     assert {"ro", "nosuid", "noexec"} <= set(table(bundle)["/data"].options)
+
+
+def test_a_mount_in_the_place_of_a_configured_device_stands(bundle):
+    bundle.linux["devices"] = [{"path": "/dev/random", "type": "c", "major": 1, "minor": 8}]
+    bundle.mounts.append(bind("/dev/urandom", "/dev/random"))
+    assert bundle.output("stat -c %t:%T /dev/random") == "1:9"
+
+
+def test_only_the_images_own_ptmx_is_replaced(bundle, volume):
+    del bundle.mounts[1:3]
+    for folder in volume, bundle.rootfs / "dev":
+        os.mknod(folder / "ptmx", stat.S_IFCHR, os.makedev(5, 2))
+    assert bundle.output("readlink /dev/ptmx") == "pts/ptmx"
+    (bundle.rootfs / "dev").rename(bundle.rootfs / "old")
+    (bundle.rootfs / "dev").symlink_to("volume")
+    bundle.mounts.append(bind(volume, "/volume"))
+    bundle.run(["true"])
+    assert stat.S_ISCHR((volume / "ptmx").lstat().st_mode)

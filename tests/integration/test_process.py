@@ -273,3 +273,44 @@ def test_readiness_is_relayed_to_the_notify_socket(bundle, runtime, background, 
             heard += manager.recv(4096).decode().split()
     assert started.wait(host.PATIENCE) == 0
     assert f"MAINPID={runtime('state', id).json()['pid']}" in heard and "READY=1" in heard
+
+
+def test_an_empty_home_counts_as_none(launch):
+    assert launch(["env"], env=["PATH=/bin", "HOME="]).stdout == "PATH=/bin\nHOME=/root\n"
+
+
+def test_the_callers_cpu_affinity_is_not_inherited(launch, runtime):
+    cpus = os.sched_getaffinity(0)
+    if len(cpus) < 2:
+        pytest.skip("needs two CPUs")
+    runtime.wrapper = ["taskset", "-c", min(cpus)]
+    assert int(launch(["nproc"]).stdout) >= len(cpus)
+
+
+def test_a_user_can_reopen_files_given_as_streams_in_the_foreground(launch, tmp_path):
+    text = "line\n" * 100000
+    (tmp_path / "input").write_text(text)
+    (tmp_path / "input").chmod(0o600)
+    with open(tmp_path / "input") as file:
+        result = launch("cat /dev/stdin >/dev/stdout; echo end >/dev/stderr", user=USER,
+                        options={"stdin": file})
+    assert (result.stdout == text, result.stderr) == (True, "end\n")
+
+
+def test_root_cannot_change_a_file_given_as_input_in_the_foreground(launch, tmp_path):
+    path = tmp_path / "input"
+    path.write_text("text")
+    with open(path) as file:
+        launch("echo changed >/dev/stdin; chmod 777 /dev/stdin", options={"stdin": file})
+    assert (path.read_text(), path.stat().st_mode & 0o777) == ("text", 0o644)
+
+
+def test_output_and_errors_reach_one_socket_in_order_until_it_closes(bundle, runtime, background):
+    ours, theirs = socket.socketpair()
+    bundle.write("echo 1; echo 2 >/dev/stderr; echo 3 >/dev/stdout; yes; exit 7")
+    with ours, theirs, ours.makefile() as lines:
+        run = background(runtime.popen("run", "-b", bundle.path, new_id(),
+                                       stdout=theirs, stderr=theirs))
+        ours.settimeout(host.PATIENCE)
+        assert lines.read(8) == "1\n2\n3\ny\n"
+    assert run.wait(host.PATIENCE) == 7

@@ -135,3 +135,9 @@ def test_all_output_arrives_before_the_exit(interactive):
 def test_a_foreground_terminal_works_with_piped_input(bundle):
     bundle.process["terminal"] = True
     assert "got typed" in bundle.output("read word; echo got $word", input="typed\n")
+
+
+def test_the_foreground_outlasts_a_console_that_is_closed_and_reopened(bundle):
+    bundle.process["terminal"] = True
+    seen = bundle.output("exec <&- >&- 2>&-; sleep 0.3; exec >/dev/console; seq 50000")
+    assert seen.split()[-1] == "50000"

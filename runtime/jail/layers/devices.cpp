@@ -75,7 +75,7 @@ void make_device(const Context& context, const Device& device, FdRef dir, bool s
         const struct stat existing = sys::status_at(dir, name).value();
         if (is_device(existing, device)) return;
         // One that the config has mounted there stands.
-        if (standard && sys::is_mount_root(open_placeholder(dir, name))) return;
+        if (sys::is_mount_root(open_placeholder(dir, name))) return;
         const bool placeholder = S_ISREG(existing.st_mode) && existing.st_size == 0;
         if (!standard && !placeholder) throw Error("another file is there already");
     } else if (errno != EPERM) {
@@ -99,10 +99,10 @@ void make_standard_devices(const Root& root, const Context& context) {
         in_context(each.path, [&] { make_device(context, device, dev, true); });
     }
     for (const auto& [name, target] : standard_links) make_link(dev, name, target);
-    // An image's own node would be the multiplexer of another devpts.
+    // Only the image's own node is replaced. One on another mount may be the host's.
     if (const auto existing = sys::status_at(dev, "ptmx");
         existing && !S_ISLNK(existing->st_mode)) {
-        if (sys::is_mount_root(open_placeholder(dev, "ptmx"))) return;
+        if (sys::mount_id(open_placeholder(dev, "ptmx")) != sys::mount_id(context.root)) return;
         sys::remove_file(dev, "ptmx");
     }
     make_link(dev, "ptmx", "pts/ptmx");

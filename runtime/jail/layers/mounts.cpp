@@ -42,6 +42,8 @@ Fd open_mount_point(const Context& context, const std::string& path, bool direct
 // Masks and read-only paths name places in /proc and /sys, so those must be where they seem.
 Fd open_real_directory(const Context& context, const std::string& path) {
     const Fd parent = sys::make_directories_in_root(context.root, sys::parent_of(path));
+    if (sys::filesystem_type(parent) == PROC_SUPER_MAGIC)
+        throw Error("the destination leads into /proc");
     Fd place = sys::find_in_root(parent, sys::base_name(path), O_PATH | O_NOFOLLOW);
     if (!place) {
         sys::make_directory(parent, sys::base_name(path), 0755);
@@ -128,8 +130,14 @@ void bind(const Root& root, size_t index, Context& context) {
                         : clone_host_path(context, mount.source,
                                           (mount.flags & MS_REC) != 0 ? recursive : single);
     stop_unasked_sharing(root, mount, tree);
+    if (mount.destination == "/proc" && sys::filesystem_type(tree) != PROC_SUPER_MAGIC) {
+        throw Error("only a proc filesystem may be on /proc");
+    }
+    const bool of_kernel = mount.destination == "/proc" || mount.destination == "/sys";
     const bool directory = S_ISDIR(sys::status_of(tree).st_mode);
-    attach(tree, mount.attributes, open_mount_point(context, mount.destination, directory));
+    attach(tree, mount.attributes,
+           of_kernel ? open_real_directory(context, mount.destination)
+                     : open_mount_point(context, mount.destination, directory));
     apply_final_options(mount, tree);
 }
 

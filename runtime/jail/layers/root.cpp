@@ -1,3 +1,4 @@
+#include <linux/magic.h>
 #include <sched.h>
 #include <sys/mount.h>
 
@@ -6,6 +7,7 @@
 #include "runtime/jail/overlay.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/mount_table.hpp"
 #include "runtime/sys/path.hpp"
 #include "runtime/sys/process.hpp"
 
@@ -57,15 +59,28 @@ void change_root(FdRef root) {
     sys::check(::chroot("."), "chroot");
 }
 
-// The host's mounts stay underneath. A whole procfs or sysfs among them would entitle the jail to
-// mount its own, without the masks.
+void hide_kernel_filesystem(const std::string& path) {
+    // It may have gone with an earlier one, or lie under another mount.
+    const Fd top = sys::open_if_exists(FdRef::cwd(), path, O_PATH | O_NOFOLLOW);
+    if (!top || !S_ISDIR(sys::status_of(top).st_mode) || !sys::is_mount_root(top)) return;
+    const long type = sys::filesystem_type(top);
+    if (type != PROC_SUPER_MAGIC && type != SYSFS_MAGIC) return;
+    if (::umount2(path.c_str(), MNT_DETACH) == 0) return;
+    // In a user namespace it is locked in place, but can be covered.
+    sys::check(::mount("tmpfs", path.c_str(), "tmpfs", MS_RDONLY, nullptr), "cover the host's '{}'",
+               path);
+}
+
+// The host's mounts stay underneath. A whole procfs or sysfs anywhere among them would entitle the
+// jail to mount its own, without the masks.
 void move_root(const Context& context) {
     sys::set_propagation(open_current_root(), MS_SLAVE | MS_REC);
-    for (const char* path : {"/sys", "/proc"}) {
-        if (::umount2(path, MNT_DETACH) == 0 || errno == ENOENT) continue;
-        // In a user namespace they are locked in place, but can be covered.
-        sys::check(::mount("tmpfs", path, "tmpfs", MS_RDONLY, nullptr), "cover the host's {}",
-                   path);
+    const std::string root =
+        sys::read_link(context.proc, fmt::format("self/fd/{}", context.root.get()));
+    for (const sys::MountInfo& mount : sys::read_mount_table()) {
+        const bool of_kernel = mount.type == "proc" || mount.type == "sysfs";
+        if (of_kernel && !sys::is_within(mount.mount_point, root))
+            hide_kernel_filesystem(mount.mount_point);
     }
     sys::check(::fchdir(context.root.get()), "enter the root");
     sys::check(::mount(".", "/", nullptr, MS_MOVE, nullptr), "move the root");
