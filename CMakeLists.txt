@@ -28,6 +28,9 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   # g++ 12 reports these inside std::string and std::optional when it optimises.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized
     "$<$<CONFIG:Release>:-Wno-array-bounds;-Wno-stringop-overflow;-Wno-stringop-overread>")
+else()
+  # clang reports that libstdc++ 12's stable_sort uses a function that it deprecates itself.
+  add_compile_options(-Wno-deprecated-declarations)
 endif()
 add_link_options(LINKER:--gc-sections LINKER:-z,relro,-z,now)
 

@@ -100,7 +100,7 @@ void dump(const Settings& settings, const Container& container, CriuOptions opti
     snapshot::Criu({program}).run(options, [&](const snapshot::CriuNotice& notice) {
         if (notice.stage == "post-dump" && while_held) while_held();
         if (notice.stage == "status-ready" && status) {
-            sys::write_all(std::exchange(status, {}), {"", 1}, "--status-fd");
+            sys::write_all(std::exchange(status, {}), std::string(1, '\0'), "--status-fd");
         }
     });
 }

@@ -179,7 +179,7 @@ void add_io_throttles(Settings& out, const BlockIo& io, bool v2) {
 }
 
 // A name from the config that becomes a part of a file's name or of a line in one.
-const std::string& word(std::string_view field, const std::string& name) {
+std::string word(std::string_view field, const std::string& name) {
     if (name.empty() || name.find_first_of("/ \t\n\r\f\v") != std::string::npos) {
         refuse(field, fmt::format("'{}' is not a valid name", name));
     }
