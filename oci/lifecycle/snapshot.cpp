@@ -7,6 +7,7 @@
 #include "runtime/snapshot/work.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/log.hpp"
+#include "runtime/sys/mount.hpp"
 #include "runtime/sys/path.hpp"
 #include "runtime/sys/text.hpp"
 
@@ -17,6 +18,14 @@ namespace {
 bool has_run(const Folder& folder) {
     return sys::status_at(folder.fd(), file::report) &&
            !sys::status_at(folder.fd(), file::start_fifo);
+}
+
+// Engines unmount a stopped container's root, as with fuse-overlayfs or ZFS. That must not pass for
+// the container's removal, so the folder that holds the mount point stands for it.
+snapshot::Anchor anchor_of(const snapshot::Base& base) {
+    const bool comes_and_goes =
+        base.upper.empty() && sys::is_mount_root(sys::open_at(FdRef::cwd(), base.rootfs, O_PATH));
+    return snapshot::Anchor::at(comes_and_goes ? sys::parent_of(base.rootfs) : base.anchor_path());
 }
 
 // Returns whether the writes may go: not if they were to be saved and could not be.
@@ -93,7 +102,7 @@ std::string attach_snapshot(Prepared& prepared, const Container& container) {
         const std::string state_dir = sys::real_path(container.folder().path());
         const snapshot::Work work{.key = snapshot::Work::key_for(state_dir, base.anchor_path()),
                                   .state_dir = state_dir,
-                                  .anchor = snapshot::Anchor::at(base.anchor_path()),
+                                  .anchor = anchor_of(base),
                                   .from = wanted.from,
                                   .owners = owners_of(prepared.spec),
                                   .base = base.hint,

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 
 import pytest
-from harness import FIXTURES, UNPRIVILEGED
+from harness import FIXTURES, UNPRIVILEGED, host
 from harness.bundle import new_id
 from harness.runtime import SUBORDINATE_IDS
 from harness.snapshots import ANNOTATION, Snapshots, archive, describe, entry
@@ -97,6 +97,21 @@ def test_writes_outlive_delete_and_can_be_saved_and_rolled_back(any_snapshots):
                               saying=f"snapshot rm --container {id}")
     snapshots("rm", "--container", id)
     assert step() == "x"
+
+
+def test_writes_outlive_the_unmounting_of_the_root(snapshots, mount, tmp_path):
+    id, merged = new_id(), tmp_path / "container/merged"
+    image = snapshots.bundle.rootfs
+    snapshots.bundle.config["root"]["path"] = str(merged)
+    for expected in "x", "xx":
+        mount(merged, image, None, host.MS_BIND)
+        assert snapshots.annotate("on").output("echo -n x >> /n; cat /n", id=id) == expected
+        host.unmount(merged)
+        merged.rmdir()
+        snapshots("gc")
+    merged.parent.rmdir()
+    snapshots("gc")
+    assert snapshots.contents("work") == []
 
 
 def test_one_id_on_two_roots_has_two_sets_of_writes(snapshots, make_bundle):

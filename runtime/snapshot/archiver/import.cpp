@@ -126,7 +126,13 @@ private:
     archive_entry* next_entry() {
         archive_entry* entry = nullptr;
         const int result = archive_read_next_header(tar_.get(), &entry);
-        if (result == ARCHIVE_EOF) return nullptr;
+        if (result == ARCHIVE_EOF) {
+            // libarchive takes input that ends between two entries for a whole archive.
+            if (archive_filter_bytes(tar_.get(), 0) == archive_read_header_position(tar_.get())) {
+                throw Error("the archive has no end mark, so it may have been cut short");
+            }
+            return nullptr;
+        }
         // A name that is not text in our locale comes with a warning, and as the bytes we want.
         const char* message = result == ARCHIVE_WARN ? archive_error_string(tar_.get()) : nullptr;
         if (message == nullptr ||
