@@ -10,6 +10,7 @@
 #include "runtime/library/landlock.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/log.hpp"
+#include "runtime/sys/path.hpp"
 #include "runtime/sys/text.hpp"
 
 namespace stockade::library {
@@ -149,6 +150,7 @@ private:
         } else if (!has(CLONE_NEWNS)) {
             confine_to_sources(ruleset, mounts_);
             applied("landlock-files");
+            note_writable_read_only_binds();
         }
         if (!has(CLONE_NEWPID) && (scopes & ll::scope_signal) == 0) {
             skipped("landlock-signals", "it needs Linux 6.12");
@@ -158,6 +160,23 @@ private:
         }
         if (cuts_network_by_filter()) ruleset.handled.scopes |= scopes & ll::scope_abstract_socket;
         if (ruleset.handled.any()) plan_.landlock.push_back(std::move(ruleset));
+    }
+
+    // Landlock's rules only add, so it cannot keep a part of a writable folder read-only.
+    void note_writable_read_only_binds() {
+        using enum ResolvedMount::Kind;
+        std::vector<std::string> writable;
+        for (const ResolvedMount& inner : mounts_) {
+            const auto opens_it = [&](const ResolvedMount& outer) {
+                return outer.kind == bind && sys::is_within(inner.source, outer.source);
+            };
+            if (inner.kind == readonly_bind && std::ranges::any_of(mounts_, opens_it)) {
+                writable.push_back(fmt::format("'{}'", text::printable(inner.source)));
+            }
+        }
+        if (writable.empty()) return;
+        missing("read-only-binds", fmt::format("{} can be written to through a writable bind",
+                                               text::join(writable, ", ")));
     }
 
     bool cuts_network_by_filter() const { return !config_.share_network && !has(CLONE_NEWNET); }

@@ -222,6 +222,15 @@ class TestWithoutNamespaces:
         assert jail.attempt("read", jail.shared / "new") == "ok"
         assert denial(jail, "write", jail.shared / "new") == "EACCES"
 
+    def test_a_read_only_bind_that_cannot_hold_is_reported(self, jail):
+        need_landlock()
+        (jail.shared / "inner").mkdir()
+        (jail.folder / "apart").mkdir()
+        for source, reported in (jail.shared / "inner", True), (jail.folder / "apart", False):
+            result = jail(["/bin/probe", "attempt", "read", "/dev/null"],
+                          "--ro-bind", source, "/shared/inner")
+            assert (f"'{source}' can be written to" in result.stderr) == reported
+
     def test_the_network(self, jail, port):
         assert denial(jail, "tcp", port) == "EPERM"
         assert jail.attempt("tcp", port, flags=["--share-net"]) == "ok"
