@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from conformance.support import cluster as clusters
-from conformance.support.cluster import Cluster, container
+from conformance.support.cluster import NODE_ADDRESS, Cluster, container
 from conformance.support.shell import run, wait_for
 
 SHIPPED = Path(__file__).resolve().parent.parent / "contrib/kubernetes"
@@ -157,6 +157,7 @@ def test_the_strict_floor_holds_whatever_the_pod_says(cluster: Cluster,
 
     strict = json.loads((SHIPPED / "strict.json").read_text())
     strict["floor"]["egress"] = f"api.example.com {PRIVATE}"
+    strict["egress"] = {"resolvers": [NODE_ADDRESS]}
     Path("/etc/stockade/strict.json").write_text(json.dumps(strict))
     listed = cluster.pod("listed", container("main"), runtime_class="stockade-strict").ready()
     listed.exec("main", fetch("api.example.com"))

@@ -178,6 +178,19 @@ void attach(const EgressPlan& plan, const cgroup::Request& container_cgroup,
     }
 }
 
+// A pod chooses its own DNS server, which could lead the floor's names to any address.
+void require_trusted_resolvers(const policy::OperatorConfig& config, const egress::Policy& floor) {
+    const bool allows_names =
+        std::ranges::any_of(floor.allow, [](const egress::Rule& rule) { return !rule.range; });
+    if (allows_names && config.engine != policy::OperatorConfig::Engine::none &&
+        config.egress.resolvers.empty()) {
+        throw Error(
+            "{}: egress.resolvers: must name the cluster's DNS service, since floor.egress "
+            "allows names and a pod can choose its own",
+            config.path);
+    }
+}
+
 void add_grants(EgressPlan& result, const bundle::Policies& policies, const jail::Plan& plan) {
     const policy::OperatorConfig& config = policies.config;
     egress::Launch& launch = result.launch;
@@ -187,6 +200,7 @@ void add_grants(EgressPlan& result, const bundle::Policies& policies, const jail
         });
     }
     if (!launch.secrets.empty()) launch.trusted_certificates = egress::find_trusted_certificates();
+    if (launch.policies.floor) require_trusted_resolvers(config, *launch.policies.floor);
     launch.resolvers = egress::choose_resolvers(config, engine_resolv_conf(plan),
                                                 launch.policies.dials_from_host());
     launch.log_max_bytes = config.log_max_bytes;

@@ -185,6 +185,15 @@ def test_the_resolver_is_the_operators_then_the_engines_never_the_images(pod, ru
     assert bundle.output(program).startswith("api.")
 
 
+def test_a_clusters_floor_of_names_needs_the_operators_resolver(pod, runtime):
+    cluster = {"engine": "containerd", "floor": {"egress": "api.example.com"}}
+    bundle = pod.bundle("api.example.com")
+    configure(runtime, **cluster)
+    bundle.refused("egress.resolvers", "floor.egress")
+    configure(runtime, **cluster, egress={"resolvers": [net.OTHER_RESOLVER]})
+    assert bundle.output("curl -sS http://api.example.com").startswith("api.")
+
+
 def test_audit_mode_drafts_a_policy_that_replays_the_run(pod, runtime):
     job = (f"curl -fsS https://api.example.com http://private.example.org http://{net.OTHER} "
            "&& nc www.example.org 2222 -e sh -c 'cat >&3' 3>&1")
