@@ -269,9 +269,9 @@ def test_readiness_is_relayed_to_the_notify_socket(bundle, runtime, background, 
             words = ["start", id := bundle.create(program, env=env).id]
         started = background(runtime.popen(*words, env=env, stdout=subprocess.DEVNULL))
         heard = []
-        while not {"READY", "MAINPID"} <= {line.split("=")[0] for line in heard}:
+        while "BARRIER=1" not in heard:
             heard += manager.recv(4096).decode().split()
-    assert started.wait(host.PATIENCE) == 0
+        assert started.wait(host.PATIENCE) == 0
     assert f"MAINPID={runtime('state', id).json()['pid']}" in heard and "READY=1" in heard
 
 
