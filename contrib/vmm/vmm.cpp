@@ -21,6 +21,11 @@ struct Request {
     std::promise<std::string> content;
 };
 
+// Not stdio, which also seeks and examines its file: calls that a vCPU thread may not make.
+void print(int fd, const std::string& text) {
+    if (::write(fd, text.data(), text.size()) < 0) ::_exit(1);
+}
+
 std::string try_to_open(const std::string& path) {
     const stockade::Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
     return file.get() >= 0 ? "allowed" : ::strerrorname_np(errno);
@@ -51,10 +56,11 @@ std::string run_guest(Vcpu& vcpu, Request& request) {
 void vcpu_thread(size_t index, Vcpu vcpu, Request& request, const std::string& folder) try {
     stockade::confine_thread(stockade::Profile::vcpu);
     const std::string console = run_guest(vcpu, request);
-    ::dprintf(STDOUT_FILENO, "vcpu %zu: open: %s\nguest %zu: %s\n", index,
-              try_to_open(folder).c_str(), index, console.c_str());
+    const std::string number = std::to_string(index);
+    print(STDOUT_FILENO, "vcpu " + number + ": open: " + try_to_open(folder) + "\nguest " + number +
+                             ": " + console + "\n");
 } catch (const std::exception& error) {
-    ::dprintf(STDERR_FILENO, "example-vmm: vcpu %zu: %s\n", index, error.what());
+    print(STDERR_FILENO, "example-vmm: vcpu " + std::to_string(index) + ": " + error.what() + "\n");
     ::_exit(1);
 }
 
@@ -83,7 +89,7 @@ int main(int argc, char** argv) try {
     const stockade::SharedDir shared(folder);
     Machine machine(jail->path_of("/dev/kvm"));
     std::array<Vcpu, vcpu_count> vcpus{machine.add_vcpu(argv[1]), machine.add_vcpu(argv[2])};
-    ::dprintf(STDOUT_FILENO, "main: open: %s\n", try_to_open(folder).c_str());
+    print(STDOUT_FILENO, "main: open: " + try_to_open(folder) + "\n");
 
     std::array<Request, vcpu_count> requests;
     std::array<std::thread, vcpu_count> threads;
