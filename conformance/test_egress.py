@@ -273,3 +273,13 @@ def test_a_podman_pod_and_the_proxys_death(podman: Podman, internet: net.Interne
     assert internet.arrivals() == arrivals
     podman("rm", "--force", "--time=0", "first")
     assert "other.example.net" in podman.runtime("egress", "log", container[:12]).stdout
+
+
+def test_rootless_podman_without_a_network(rootless_podman: Podman,
+                                           operator_config: Configure) -> None:
+    operator_config({"egress": {"hostUpstream": True}},
+                    folder=Path("/var/lib") / engines.USER / ".config/stockade")
+    fetch = ["--network=none", "--annotation", f"{KEY}=upstream=host api.example.com", BUSYBOX,
+             "wget", "-qO-"]
+    assert rootless_podman.run(*fetch, "api.example.com").stdout.startswith("api.")
+    assert "403" in rootless_podman.run(*fetch, net.PUBLIC, check=False).stderr
