@@ -238,3 +238,15 @@ def test_what_cannot_be_checkpointed_or_restored_is_refused(bundle):
     runtime.refuses("--criu", "no-criu", "checkpoint", "--leave-running", container.id,
                     saying="not on PATH")
     assert container.status == "running"
+
+
+def test_a_foreground_container_resumes_with_its_output_and_status(counter):
+    snapshots = Snapshots(counter)
+    first = snapshots.annotate("on").start(
+        "n=7; echo ready; until [ -e /meet/go ]; do sleep 0.1; done; echo $n; exit $n")
+    first.await_output("ready")
+    snapshots("save", "--memory", first.id, "warm")
+    (counter.rootfs / "meet").mkdir()
+    (counter.rootfs / "meet/go").touch()
+    result = snapshots.annotate("from=warm ephemeral").run(["false"], check=False)
+    assert (result.status, result.stdout) == (7, "7\n")
