@@ -54,10 +54,9 @@ private:
         name_ = word.substr(0, mark);
         value_ = word.substr(std::min(mark + 1, word.size()));
         const bool optional = name_.ends_with('?');
-        if (word.substr(mark).starts_with('=')) {
+        if (mark == word.size()) reject_unknown();
+        if (word[mark] == '=') {
             take_setting();
-        } else if (mark == word.size()) {
-            reject_unknown();
         } else if (const auto access = access_of_word(name_.substr(0, mark - (optional ? 1 : 0)))) {
             take_path(access, optional);
         } else if (const auto port_access = find_access(port_words, name_)) {
