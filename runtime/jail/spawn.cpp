@@ -100,7 +100,6 @@ Spawned::Spawned(const Plan& plan, Supervision& supervision)
     } else {
         fork_through_setup();
     }
-    move_net_devices(plan, jailed_.process);
 
     serve(jailed_, Kind::confined);
     verify_confinement();
@@ -176,6 +175,7 @@ void Spawned::handle(const Child& child, Message& message) {
             supervision_.on_listener(child.process, message.text, message.attached);
             return child.channel.send_go();
         case Kind::mounted:
+            move_net_devices(plan_, child.process);
             supervision_.on_mounted(child.process);
             if (message.value == 1) child.channel.send_go();
             return;

@@ -148,7 +148,7 @@ bool Node::find_in_layers(const Node& parent) {
 bool Node::find_in_engine(const Node& parent) {
     Fd upper = parent.engine_upper_ ? look_up(parent.engine_upper_, name_) : Fd();
     const bool deleted = upper && is_whiteout(sys::status_of(upper));
-    Fd file = deleted ? std::move(upper) : look_up(parent.files_[0], name_);
+    Fd file = deleted ? std::exchange(upper, {}) : look_up(parent.files_[0], name_);
     if (!file) return false;
     status_ = sys::status_of(file);
     files_.push_back(std::move(file));
