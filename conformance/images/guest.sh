@@ -11,7 +11,7 @@ packages=(
   criu podman containerd runc crun catatonit uidmap umoci
   containernetworking-plugins iproute2 iptables nftables slirp4netns
   attr busybox-static curl e2fsprogs jq libcap2-bin openssl procps strace zstd
-  python3 python3-jsonschema python3-pytest
+  dnsmasq-base nginx-light python3 python3-jsonschema python3-pytest
   libarchive13 libc-ares2 libnftables1 libnl-route-3-200 libssl3 libyajl2
 )
 
@@ -103,7 +103,7 @@ configure() {
   chroot "$root" useradd -m -u 1000 -s /bin/bash tester
 
   # Emulation is slow: start nothing that a job can start for itself.
-  chroot "$root" systemctl -q disable containerd.service \
+  chroot "$root" systemctl -q disable containerd.service nginx.service \
     podman.{service,socket} podman-restart.service \
     podman-auto-update.{service,timer} cni-dhcp.{service,socket}
   chroot "$root" systemctl -q mask getty.target serial-getty@ttyS0.service \
