@@ -135,6 +135,7 @@ def peak_mib(runtime, tmp_path, *words, **options):
 
 def test_200_mb_of_any_input_is_refused_within_64_mib(bundle, runtime, background, tmp_path):
     container = bundle.start()
+    runtime.env["ASAN_OPTIONS"] = "quarantine_size_mb=0"  # Or freed memory would count.
     huge = bundle.path / "config.json"
     os.truncate(huge, 200_000_000)
     stream = background(["cat", huge], stdout=subprocess.PIPE).stdout

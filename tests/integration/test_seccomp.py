@@ -70,7 +70,8 @@ def test_a_profile_need_not_allow_the_calls_of_the_set_up(bundle, launch):
 @pytest.mark.parametrize("action", ["KILL_PROCESS", "ERRNO"])
 def test_a_profile_that_allows_nothing_fails_create(bundle, action):
     bundle.linux["seccomp"] = profile(default=action)
-    bundle.refused("seccomp")
+    # ASan's own crash handler would try for ever to exit.
+    bundle.refused("seccomp", env={"ASAN_OPTIONS": "handle_segv=0"})
 
 
 def test_flags(bundle):
