@@ -13,7 +13,7 @@ import socket
 
 import pytest
 
-from harness import host, syscalls
+from harness import RUNTIME, host, syscalls
 from harness.bundle import new_id
 
 # They take no argument and change nothing, so any rule can be tried on them.
@@ -70,8 +70,9 @@ def test_a_profile_need_not_allow_the_calls_of_the_set_up(bundle, launch):
 @pytest.mark.parametrize("action", ["KILL_PROCESS", "ERRNO"])
 def test_a_profile_that_allows_nothing_fails_create(bundle, action):
     bundle.linux["seccomp"] = profile(default=action)
-    # ASan's own crash handler would try for ever to exit.
-    bundle.refused("seccomp", env={"ASAN_OPTIONS": "handle_segv=0"})
+    if action == "ERRNO" and b"__asan_init" in RUNTIME.read_bytes():
+        pytest.skip("under ASan a process that may not exit hangs instead of crashing")
+    bundle.refused("seccomp")
 
 
 def test_flags(bundle):
