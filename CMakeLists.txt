@@ -66,7 +66,6 @@ stockade_import(yajl yajl/yajl_gen.h yajl_s yajl)
 stockade_import(seccomp seccomp.h seccomp seccomp)
 stockade_import(cap sys/capability.h cap cap)
 stockade_import(nl netlink/netlink.h nl-3 nl-3)
-stockade_import(nl_route netlink/route/link.h nl-route-3 nl-route-3)
 find_path(fmt_INCLUDE_DIR fmt/core.h REQUIRED)
 
 add_subdirectory(runtime)
