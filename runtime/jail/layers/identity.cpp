@@ -17,7 +17,8 @@ void start_session(const Plan&, Context&) {
 void join_keyring(const Plan& plan, Context& context) {
     const auto label_new_keys = [&](std::string_view label) {
         if (plan.selinux_label.empty()) return;
-        sys::write_procfs(context.proc, "self/attr/keycreate", label);
+        in_context("process.selinuxLabel",
+                   [&] { sys::write_procfs(context.proc, "self/attr/keycreate", label); });
     };
     label_new_keys(plan.selinux_label);
     const bool joined = sys::join_session_keyring(plan.keyring);
