@@ -112,6 +112,10 @@ Fd make_fifo(const Folder& folder, const char* name) {
     return sys::open_at(folder.fd(), name, O_RDWR);
 }
 
+jail::Barrier make_barrier(const Folder& folder) {
+    return {make_fifo(folder, file::start_fifo), make_fifo(folder, file::result_fifo)};
+}
+
 void fill_folder(const Prepared& prepared, const Container& container) {
     const Folder& folder = container.folder();
     sys::create_file(folder.fd(), file::config, prepared.config_text);
@@ -136,8 +140,7 @@ void shed_memory(Prepared& prepared) {
 
 Fd start_init(Prepared& prepared, const Handover& handover, Container& container) {
     if (handover.detach) shed_memory(prepared);
-    const jail::Barrier barrier{make_fifo(container.folder(), file::start_fifo),
-                                make_fifo(container.folder(), file::result_fifo)};
+    const jail::Barrier barrier = make_barrier(container.folder());
     InitSupervision supervision(prepared, container);
     supervision.barrier = &barrier;
     supervision.foreground = !handover.detach;
@@ -152,8 +155,7 @@ Fd resume_init(const Settings& settings, const Prepared& prepared, const CreateR
     InitSupervision supervision(prepared, container);
     jail::Barrier barrier;
     if (request.restore == nullptr) {
-        barrier = {make_fifo(container.folder(), file::start_fifo),
-                   make_fifo(container.folder(), file::result_fifo)};
+        barrier = make_barrier(container.folder());
         supervision.barrier = &barrier;
     }
     return restore_init(settings, prepared, request.handover, container, supervision,

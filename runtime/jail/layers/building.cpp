@@ -75,6 +75,10 @@ Fd clone_host_path(const Context& context, const std::string& path, sys::Depth d
     return sys::clone_tree(open_host_path(context, path), "", depth);
 }
 
+bool is_root(const Context& context, FdRef place) {
+    return sys::is_mount_root(place) && sys::mount_id(place) == sys::mount_id(context.root);
+}
+
 Fd find_null_device(const Context& context) {
     Fd device = sys::find_in_root(context.root, "/dev/null", O_PATH);
     if (!device) return {};

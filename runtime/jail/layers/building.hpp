@@ -15,6 +15,9 @@ Fd open_host_path(const Context& context, const std::string& path);
 // A detached copy of the mount at a path of the host.
 Fd clone_host_path(const Context& context, const std::string& path, sys::Depth depth);
 
+// Whether `place` is the jail's root, on top of which a mount would never be seen.
+bool is_root(const Context& context, FdRef place);
+
 // An O_PATH descriptor of the jail's /dev/null. Empty if that is not really the null device.
 Fd find_null_device(const Context& context);
 

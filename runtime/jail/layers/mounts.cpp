@@ -23,7 +23,7 @@ constexpr unsigned long read_only = MS_RDONLY;
 Fd open_mount_point(const Context& context, const std::string& path, bool directory) {
     Fd place = directory ? sys::make_directories_in_root(context.root, path)
                          : sys::make_file_in_root(context.root, path);
-    if (sys::is_mount_root(place) && sys::mount_id(place) == sys::mount_id(context.root)) {
+    if (is_root(context, place)) {
         throw Error("the destination is the container's root");
     }
     if (!directory && S_ISDIR(sys::status_of(place).st_mode)) {

@@ -34,11 +34,6 @@ void for_each_existing(const std::vector<std::string>& paths, const Context& con
     }
 }
 
-// A mount on top of the root would never be seen.
-bool is_root(const Context& context, FdRef place) {
-    return sys::is_mount_root(place) && sys::mount_id(place) == sys::mount_id(context.root);
-}
-
 void protect_from_writing(const Plan& plan, Context& context) {
     for_each_existing(plan.root->read_only_paths, context, [&](FdRef place) {
         if (is_root(context, place)) {
