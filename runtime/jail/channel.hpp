@@ -19,11 +19,11 @@ struct Message {
         need_mapped_mount,  // Make the id-mapped mount number `value`.
         need_overlay,       // Make the root's overlay.
         listener,           // Take the listener of filter `text`: attached, or descriptor `value`.
+        mounted,            // Set the limits, and run the hooks.
         confined,           // Every layer is applied.
 
         // News.
         forked,    // The jailed process has PID `value`.
-        mounted,   // Waits too, if `value` is 1.
         terminal,  // The master is attached.
         status,    // My procfs status file is attached.
         pinned,    // The record of my Landlock rules is attached.

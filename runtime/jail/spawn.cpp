@@ -177,8 +177,7 @@ void Spawned::handle(const Child& child, Message& message) {
         case Kind::mounted:
             move_net_devices(plan_, child.process);
             supervision_.on_mounted(child.process);
-            if (message.value == 1) child.channel.send_go();
-            return;
+            return child.channel.send_go();
         case Kind::terminal:
             terminal_ = std::move(message.attached);
             return;

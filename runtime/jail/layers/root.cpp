@@ -89,18 +89,17 @@ void move_root(const Context& context) {
 
 void switch_root(const Plan& plan, Context& context) {
     const Root& root = *plan.root;
-    if (context.supervisor) {
-        // Otherwise the supervisor sets the limits while we go on.
-        const bool waits = context.supervision.holds_mounts || !plan.net_devices.empty();
-        context.supervisor.send(Message::Kind::mounted, waits ? 1 : 0);
-        if (waits) context.supervisor.await_go();
-    }
+    const bool waits_first = context.supervision.holds_mounts || !plan.net_devices.empty();
+    if (context.supervisor) context.supervisor.send(Message::Kind::mounted);
+    if (context.supervisor && waits_first) context.supervisor.await_go();
     sys::check(::fchdir(context.root.get()), "enter the root");
     context.supervision.before_entering_root();
 
     if (root.entry == Root::Entry::pivot) sys::pivot_root(context.root);
     if (root.entry == Root::Entry::move) move_root(context);
     if (root.entry == Root::Entry::chroot) change_root(context.root);
+    // The supervisor has set the limits meanwhile. Half-written device rules deny every device.
+    if (context.supervisor && !waits_first) context.supervisor.await_go();
 }
 
 // Entering a mount namespace has changed our root already. A jail without one is a chroot.
