@@ -23,6 +23,11 @@ sys.path.insert(0, str(PROJECT))
 from conformance.support import images  # noqa: E402
 
 KERNELS = ["6.12", "6.1"]
+# A plain CPU is the quickest to emulate. With svm and npt the guest can load kvm_amd.
+CPU = "qemu64,+svm,+npt,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq,+rdrand"
+# QEMU translates a program anew for each address that it is loaded at, and `rep movs` by the byte.
+QUICK_BOOT = ("norandmaps clearcpuid=rep_good init_on_alloc=0 preempt=none mitigations=off"
+              " cryptomgr.notests")
 PYTEST = "python3 -m pytest -p no:cacheprovider -q -rfEs"
 # systemd enables only the cgroup v2 controllers that it uses, and tests leave the root alone.
 ENABLE_CONTROLLERS = ("(cd /sys/fs/cgroup; test ! -e cgroup.controllers ||"
@@ -57,12 +62,11 @@ def qemu_command(image: Path, kernel: str, selinux: bool, hybrid: bool, share: P
         return str(path).replace(",", ",,")
 
     virtfs = "local,security_model=none,multidevs=remap"
-    options = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests"
+    options = f"console=ttyS0 quiet panic=-1 {QUICK_BOOT}"
     if hybrid:
         options += " systemd.unified_cgroup_hierarchy=0"
     command = [
-        # The model "max" lets the guest load kvm_amd.
-        "qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-m", "3072",
+        "qemu-system-x86_64", "-accel", "tcg", "-cpu", CPU, "-m", "3072",
         "-nodefaults", "-nic", "none", "-display", "none", "-no-reboot",
         "-serial", f"file:{share}/.job/console", "-device", "virtio-rng-pci",
         "-kernel", f"{image}/vmlinuz-{kernel}", "-initrd", f"{image}/initrd-{kernel}",

@@ -11,7 +11,8 @@ packages=(
   criu podman containerd runc crun catatonit uidmap umoci
   containernetworking-plugins iproute2 iptables nftables slirp4netns
   attr busybox-static curl e2fsprogs jq libcap2-bin openssl procps strace zstd
-  dnsmasq-base nginx-light python3 python3-jsonschema python3-pytest
+  dnsmasq-base nginx-light postgresql
+  python3 python3-jsonschema python3-pytest python3-websockets
   libarchive13 libc-ares2 libnftables1 libnl-route-3-200 libssl3 libyajl2
 )
 
@@ -104,7 +105,7 @@ configure() {
 
   # Emulation is slow: start nothing that a job can start for itself.
   chroot "$root" systemctl -q disable containerd.service nginx.service \
-    podman.{service,socket} podman-restart.service \
+    postgresql.service podman.{service,socket} podman-restart.service \
     podman-auto-update.{service,timer} cni-dhcp.{service,socket}
   chroot "$root" systemctl -q mask getty.target serial-getty@ttyS0.service \
     {apt-daily,apt-daily-upgrade,dpkg-db-backup,e2scrub_all,fstrim}.timer \
