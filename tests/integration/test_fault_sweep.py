@@ -181,7 +181,7 @@ class Sweep:
     def exec(self, fault):
         container = self.lasting = self.lasting or self.running()
         container.output_path = self.bundle.path / f"{new_id()}.out"
-        before = host.live_processes()
+        before = host.processes()
         pid_file = Path(f"{container.output_path}.pid")
         if self.inject(fault, "exec", "--detach", "--pid-file", pid_file, container.id,
                        "sh", "-c", PROGRAM, output=container.output_path):

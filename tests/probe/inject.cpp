@@ -5,7 +5,8 @@
 //
 // PROCESS is a place in the family tree: "0" is the program and "0.2.1" the first child of its
 // second child. FAULT is an errno number, "kill" for that process or "kill-program". LOG gets
-// "PROCESS SYSCALL" for each call, "PROCESS exec", "PROCESS exit", and "fired" at the fault.
+// "PROCESS exec", "PROCESS exit", "fired" at the fault, and "PROCESS SYSCALL" for each call of
+// PROCESS, or of every process if that is "none".
 #include <elf.h>
 #include <fcntl.h>
 #include <sys/ptrace.h>
@@ -114,7 +115,13 @@ private:
         } else if (event != PTRACE_EVENT_STOP) {
             adopt_child(pid, tracee);
         }
-        ::ptrace(PTRACE_SYSCALL, pid, 0, signal);
+        resume(pid, tracee, signal);
+    }
+
+    // Stopping at calls is most of a run's time, so only the process to be faulted does.
+    void resume(pid_t pid, const Tracee& tracee, long signal) const {
+        const bool watched = target_ == "none" || tracee.name == target_;
+        ::ptrace(watched ? PTRACE_SYSCALL : PTRACE_CONT, pid, 0, signal);
     }
 
     void adopt_child(pid_t parent_pid, Tracee& parent) {
@@ -123,7 +130,7 @@ private:
         Tracee& child = tracees_[static_cast<pid_t>(pid)];
         child.name = parent.name + '.' + std::to_string(++parent.children);
         child.started = true;
-        if (child.awaits_name) ::ptrace(PTRACE_SYSCALL, static_cast<pid_t>(pid), 0, 0);
+        if (child.awaits_name) resume(static_cast<pid_t>(pid), child, 0);
     }
 
     void on_call(pid_t pid, Tracee& tracee) {

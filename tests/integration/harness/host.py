@@ -1,6 +1,7 @@
 """The machine as the tests see it: processes, cgroups and mounts."""
 
 import ctypes
+import errno
 import os
 import re
 import time
@@ -60,10 +61,18 @@ def cgroup_mode():
     return "hybrid" if (CGROUP_ROOT / "unified/cgroup.procs").exists() else "v1"
 
 
-def cgroups_named(word):
+def cgroups_named(word, parent=CGROUP_ROOT):
     """The cgroup directories with `word` in their name."""
-    return [Path(parent, name) for parent, names, _ in os.walk(CGROUP_ROOT)
-            for name in names if word in name]
+    try:
+        if os.stat(parent).st_nlink == 2:  # A leaf, whose many files need no listing.
+            return []
+        children = [each for each in os.scandir(parent) if each.is_dir(follow_symlinks=False)]
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENODEV):
+            raise
+        return []
+    return [*(Path(each) for each in children if word in each.name),
+            *(found for each in children for found in cgroups_named(word, each))]
 
 
 def cgroups_of(pid):
@@ -94,8 +103,13 @@ def is_alive(pid):
         return False
 
 
+def processes():
+    """Zombies too."""
+    return {int(name) for name in os.listdir("/proc") if name.isdigit()}
+
+
 def live_processes():
-    return {int(name) for name in os.listdir("/proc") if name.isdigit() and is_alive(name)}
+    return set(filter(is_alive, processes()))
 
 
 def read_process_file(pid, name):

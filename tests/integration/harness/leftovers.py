@@ -15,7 +15,7 @@ class Watch:
     def __init__(self, runtime, shared_host):
         self.runtime = runtime
         self.shared_host = shared_host
-        self.processes = host.live_processes()
+        self.processes = host.processes()
 
     def new_processes(self):
         """Without the test's own children, which are for it to end."""
@@ -25,7 +25,8 @@ class Watch:
                            for name in ("cgroup", "cmdline"))
             return not self._descends_from_us(pid)
 
-        return [pid for pid in host.live_processes() - self.processes if suspect(pid)]
+        return [pid for pid in host.processes() - self.processes
+                if host.is_alive(pid) and suspect(pid)]
 
     def find(self):
         """One line for each leftover."""
