@@ -61,12 +61,12 @@ function(stockade_module name)
   set_property(GLOBAL APPEND PROPERTY STOCKADE_MODULES stockade_${name})
 endfunction()
 
-stockade_import(boost_json boost/json.hpp boost_json boost_json)
 stockade_import(yajl yajl/yajl_gen.h yajl_s yajl)
 stockade_import(seccomp seccomp.h seccomp seccomp)
 stockade_import(cap sys/capability.h cap cap)
 stockade_import(nl netlink/netlink.h nl-3 nl-3)
 find_path(fmt_INCLUDE_DIR fmt/core.h REQUIRED)
+find_path(boost_INCLUDE_DIR boost/json/src.hpp REQUIRED)
 
 add_subdirectory(runtime)
 add_subdirectory(hooks)

@@ -7,7 +7,7 @@ set(objects library jail landlock policy seccomp sys)
 list(TRANSFORM objects REPLACE ".+" "$<TARGET_OBJECTS:stockade_\\0>")
 add_library(stockade-jail STATIC ${objects})
 set_target_properties(stockade-jail PROPERTIES EXPORT_NAME jail LINKER_LANGUAGE CXX)
-set(system_libraries seccomp cap boost_json yajl nl-3)
+set(system_libraries seccomp cap yajl nl-3)
 target_link_libraries(stockade-jail INTERFACE ${system_libraries})
 target_compile_features(stockade-jail INTERFACE cxx_std_17)
 

@@ -1,5 +1,4 @@
-// The only file that includes Boost.JSON. Its own tree would hide repeated keys and round large
-// numbers, so its parser fills ours.
+// Boost.JSON's own tree would hide repeated keys and round large numbers, so its parser fills ours.
 #include "runtime/sys/json_tree.hpp"
 
 #include <algorithm>
