@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <csignal>
+#include <optional>
 
+#include "hooks/interrupts.hpp"
 #include "runtime/sys/clock.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
@@ -43,7 +45,8 @@ private:
     std::string text_;
 };
 
-void await_end(const Hook& hook, const sys::Process& process, FdRef container, Tail& output) {
+void await_end(const Hook& hook, const sys::Process& process, FdRef container, Tail& output,
+               const std::optional<Interrupts>& interrupts) {
     const std::int64_t deadline = sys::monotonic_ms() + hook.timeout_seconds.value_or(0) * 1000L;
     for (;;) {
         int wait_ms = -1;
@@ -54,16 +57,20 @@ void await_end(const Hook& hook, const sys::Process& process, FdRef container, T
         }
         pollfd watched[] = {{process.pidfd().get(), POLLIN, 0},
                             {container.get(), POLLIN, 0},
-                            {output.pipe().get(), POLLIN, 0}};
+                            {output.pipe().get(), POLLIN, 0},
+                            {interrupts ? interrupts->fd().get() : -1, POLLIN, 0}};
         sys::check(sys::retry([&] { return ::poll(watched, std::size(watched), wait_ms); }),
                    "poll");
         if (watched[0].revents != 0) return output.drain();
+        if (interrupts && watched[3].revents != 0) interrupts->check();
         if (watched[1].revents != 0) throw Error("the container was killed meanwhile");
         if (watched[2].revents != 0) output.read_some();
     }
 }
 
 void execute(const Hook& hook, const Occasion& occasion) {
+    std::optional<Interrupts> interrupts;
+    if (occasion.interruptible) interrupts.emplace();
     // A file, so that a hook need not read a large state for us to get on.
     const Fd input = sys::make_memory_file("state", occasion.state);
     sys::Pipe pipe = sys::make_pipe();
@@ -81,7 +88,7 @@ void execute(const Hook& hook, const Occasion& occasion) {
         process.reap();
     });
     Tail output(std::move(pipe.reader));
-    await_end(hook, process, occasion.container, output);
+    await_end(hook, process, occasion.container, output, interrupts);
     abort.commit();
     if (const int status = process.reap(); status != 0) {
         throw Error("ended with {}{}{}", sys::describe_exit(status),
@@ -104,6 +111,8 @@ void run(std::span<const Hook> hooks, const Occasion& occasion) {
 
 void run_regardless(std::span<const Hook> hooks, const Occasion& occasion) {
     for (size_t index = 0; index < hooks.size(); ++index) {
+        // The signal that ended the container must not cut its clean-up short as well.
+        log::attempt([] { Interrupts().discard_pending(); });
         log::attempt([&] { run_one(hooks, index, occasion); });
     }
 }

@@ -14,13 +14,15 @@ struct Occasion {
     std::string state;       // For each hook's standard input.
     std::string directory;   // Where the hooks start; empty: where we are.
     std::optional<std::vector<std::string>> default_env;  // Absent: ours.
-    FdRef container;  // A pidfd. When that process ends, so does the waiting.
+    FdRef container;            // A pidfd. When that process ends, so does the waiting.
+    bool interruptible = true;  // Not in the container, whose filter may forbid watching signals.
 };
 
-// Runs the hooks in order. The first that fails throws "hooks.STAGE[N] (PATH): CAUSE".
+// Runs the hooks in order. The first that fails or is interrupted throws
+// "hooks.STAGE[N] (PATH): CAUSE".
 void run(std::span<const Hook> hooks, const Occasion& occasion);
 
-// Runs them all; a failure is only a warning.
+// Runs them all; a failure is only a warning. Only a hook that has started can be interrupted.
 void run_regardless(std::span<const Hook> hooks, const Occasion& occasion);
 
 }  // namespace stockade::hooks

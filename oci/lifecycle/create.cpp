@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 
+#include "hooks/interrupts.hpp"
 #include "oci/lifecycle/affinity.hpp"
 #include "oci/lifecycle/delete.hpp"
 #include "oci/lifecycle/images.hpp"
@@ -50,6 +51,12 @@ public:
         attach_egress(prepared_.egress, prepared_.cgroup, container_, init);
         run_outside("prestart", hooks_.prestart, init);
         run_outside("createRuntime", hooks_.create_runtime, init);
+        watches_interrupts_ = foreground && !hooks_.create_container.empty();
+    }
+
+    void before_listening(FdRef channel) override {
+        if (!watches_interrupts_) return;
+        in_context("hooks.createContainer", [&] { hooks::await_unless_interrupted({channel}); });
     }
 
     void on_pinned(FdRef record) override { save_rulesets(container_, record); }
@@ -96,6 +103,7 @@ private:
         if (list.empty()) return;
         hooks::Occasion occasion = occasion_for(container_, stage, Status::created, ::getpid());
         occasion.directory.clear();
+        occasion.interruptible = false;
         occasion.default_env = std::move(default_env);
         hooks::run(list, occasion);
     }
@@ -104,6 +112,7 @@ private:
     const bundle::Hooks& hooks_;
     Container& container_;
     cgroup::Entry entry_;
+    bool watches_interrupts_ = false;
 };
 
 // Opened for reading and writing, a FIFO neither blocks nor ends while the process holds it.
@@ -186,7 +195,8 @@ Created create(const Settings& settings, const CreateRequest& request,
                       ? resume_init(settings, prepared, request, container, memory)
                       : start_init(prepared, request.handover, container);
     discard.commit();
-    return {std::move(container), std::move(terminal)};
+    return {std::move(container), std::move(terminal),
+            !prepared.spec.hooks.start_container.empty()};
 }
 
 }  // namespace stockade::oci

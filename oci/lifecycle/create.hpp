@@ -11,6 +11,7 @@ namespace stockade::oci {
 struct Created {
     Container container;  // Still locked.
     Fd terminal;          // For a foreground container that has one.
+    bool has_start_hooks = false;
 };
 
 // Makes a container whose process waits for start. A failure leaves nothing behind.

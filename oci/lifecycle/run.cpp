@@ -23,7 +23,8 @@ int run(const Settings& settings, const RunRequest& request) {
     ReadinessRelay readiness(container);
     const auto launch = [&] {
         // Restored processes are running already.
-        request.create.restore != nullptr ? container.folder().unlock() : start(container);
+        if (request.create.restore != nullptr) return container.folder().unlock();
+        start(container, /*watches_interrupts=*/!detach && created.has_start_hooks);
     };
     if (detach) {
         launch();

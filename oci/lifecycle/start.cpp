@@ -3,6 +3,7 @@
 #include <csignal>
 
 #include "bundle/spec/spec.hpp"
+#include "hooks/interrupts.hpp"
 #include "oci/lifecycle/delete.hpp"
 #include "oci/lifecycle/egress.hpp"
 #include "oci/lifecycle/occasion.hpp"
@@ -26,11 +27,15 @@ void require_startable(const Container& container, const sys::Process& init) {
 }
 
 // Returns why the launch failed, or nothing if it did not.
-std::string pass_barrier(const Folder& folder) {
+std::string pass_barrier(const Folder& folder, const sys::Process& init, bool watches_interrupts) {
     // Neither open may block, since the process may have died.
     const Fd result = sys::open_at(folder.fd(), file::result_fifo, O_RDONLY | O_NONBLOCK);
     sys::check(::fcntl(result.get(), F_SETFL, 0), "wait for the container");
     sys::write_all(sys::open_at(folder.fd(), file::start_fifo, O_RDWR), "1", file::start_fifo);
+    if (watches_interrupts) {
+        in_context("hooks.startContainer",
+                   [&] { hooks::await_unless_interrupted({result, init.pidfd()}); });
+    }
     std::string failure = sys::read_all(result, file::result_fifo);
     // The kernel may close the two FIFOs a moment apart, and the status must not lag.
     sys::remove_file(folder.fd(), file::start_fifo);
@@ -46,11 +51,12 @@ void run_poststart(Container& container) {
 
 }  // namespace
 
-void start(Container& container) {
+void start(Container& container, bool watches_interrupts) {
     const sys::Process init = container.init();
     require_startable(container, init);
     require_firewall(container);
-    if (const std::string failure = pass_barrier(container.folder()); !failure.empty()) {
+    const std::string failure = pass_barrier(container.folder(), init, watches_interrupts);
+    if (!failure.empty()) {
         init.signal(SIGKILL);
         constexpr int patience_ms = 5000;
         init.await_exit(patience_ms);

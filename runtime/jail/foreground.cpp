@@ -106,10 +106,11 @@ void Foreground::attach(Fd terminal) {
         if (::isatty(fd) == 1) own_terminal_ = FdRef(fd);
     }
     if (own_terminal_) sys::copy_terminal_size(own_terminal_, terminal_);
-    if (own_terminal_.get() == STDIN_FILENO) raw_mode_.emplace(own_terminal_);
 }
 
 int Foreground::await(pid_t child, FdRef other, const std::function<FdRef()>& serve) {
+    // Not earlier, so that Ctrl-C is still a signal while hooks run.
+    if (own_terminal_.get() == STDIN_FILENO) raw_mode_.emplace(own_terminal_);
     // It may have ended before we blocked SIGCHLD.
     std::optional<int> status = reap_children(child);
     while (!status) {

@@ -30,11 +30,10 @@ public:
     void offer_pipes();
 
     // Call it before the program starts, with the master of the child's terminal if it has one.
-    // Ours is then raw.
     void attach(Fd terminal);
 
-    // Returns the child's wait status. Meanwhile `serve` is called whenever `other` is readable,
-    // and returns the descriptor to watch next.
+    // Returns the child's wait status. Meanwhile our terminal is raw if the child has one, and
+    // `serve` is called whenever `other` is readable, and returns the descriptor to watch next.
     int await(pid_t child, FdRef other = {}, const std::function<FdRef()>& serve = {});
 
 private:

@@ -147,6 +147,7 @@ void Spawned::release() {
 
 Message Spawned::serve(Child& child, Kind last) {
     for (;;) {
+        supervision_.before_listening(child.channel.fd());
         auto message = child.channel.receive();
         if (!message) throw_death(child);
         if (message->kind == last) return std::move(*message);

@@ -42,6 +42,8 @@ public:
     virtual void on_pinned(FdRef /*landlock_record*/) {}
     virtual void on_listener(const sys::Process& /*jailed*/, std::string_view /*filter*/,
                              FdRef /*listener*/) {}
+    // Before each wait for a child's next message, which will make `channel` readable.
+    virtual void before_listening(FdRef /*channel*/) {}
     // What may have killed a child that died without a word.
     virtual std::string explain_death() { return {}; }
 

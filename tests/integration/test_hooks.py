@@ -1,8 +1,12 @@
 """The six kinds of hook."""
 
+import fcntl
 import json
 import os
 import shlex
+import signal
+import subprocess
+import termios
 
 import pytest
 
@@ -167,12 +171,70 @@ def test_a_hook_may_call_state(bundle, runtime, notes, stage, status):
     assert json.loads((notes / "state").read_text())["status"] == status
 
 
-def test_a_signal_during_the_set_up_of_run_leaves_nothing(bundle, runtime, background, notes):
-    os.mkfifo(notes / "go")
-    bundle.add_hook("createRuntime", f"touch {notes}/up; cat {notes}/go")
-    run = background(runtime.popen("run", "-b", bundle.write(["true"]), new_id()))
-    eventually((notes / "up").exists)
+@pytest.fixture
+def run_until_hook(bundle, runtime, background, notes):
+    """Starts a foreground `run`, and returns it once a hook of that stage is running `script`."""
+    def start(stage, program=None, script="sleep 3600 & wait", **options):
+        bundle.add_hook(stage, f"trap '' INT TERM; touch {notes}/up; {script}")
+        bundle.add_hook("poststop", f"touch {notes}/cleaned")
+        run = background(runtime.popen("run", "-b", bundle.write(program), new_id(),
+                                       stderr=subprocess.PIPE, text=True, **options))
+        eventually((notes / "up").exists)
+        return run
+
+    return start
+
+
+def assert_interrupted(run, runtime, notes, stage, name, status=1):
+    [line] = run.communicate(timeout=host.PATIENCE)[1].splitlines()
+    assert f"hooks.{stage}" in line and f"interrupted by {name}" in line
+    assert run.returncode == status and (notes / "cleaned").exists()
+    eventually(lambda: runtime.leftovers() == [])
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+@pytest.mark.parametrize("stage", STAGES[:-1])
+def test_a_signal_to_run_ends_a_stuck_hook(runtime, notes, run_until_hook, stage, name):
+    run = run_until_hook(stage)
+    run.send_signal(signal.Signals[name])
+    assert_interrupted(run, runtime, notes, stage, name)
+
+
+def test_an_interrupted_poststop_is_a_warning(runtime, notes, run_until_hook):
+    run = run_until_hook("poststop", "exit 7")
     run.terminate()
+    assert_interrupted(run, runtime, notes, "poststop", "SIGTERM", status=7)
+
+
+@pytest.mark.parametrize("stage", STAGES[:-1])
+def test_ctrl_c_ends_a_stuck_hook_of_a_container_with_a_terminal(bundle, runtime, notes,
+                                                                 run_until_hook, stage):
+    bundle.process["terminal"] = True
+    keyboard, terminal = os.openpty()
+    run = run_until_hook(stage, stdin=terminal, stdout=terminal, start_new_session=True,
+                         preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0))
+    os.write(keyboard, b"\x03")
+    assert_interrupted(run, runtime, notes, stage, "SIGINT")
+    os.close(keyboard)
+    os.close(terminal)
+
+
+def test_another_signal_waits_for_the_program(bundle, notes, run_until_hook):
+    bundle.drop_namespace("pid")
+    os.mkfifo(notes / "go")
+    run = run_until_hook("createRuntime", script=f"cat {notes}/go")
+    run.send_signal(signal.SIGUSR1)
     (notes / "go").write_text("")
-    run.wait(host.PATIENCE)
-    assert runtime.ids() == []
+    assert run.communicate(timeout=host.PATIENCE)[1] == ""
+    assert run.returncode == 128 + signal.SIGUSR1
+
+
+def test_a_second_signal_does_not_cost_the_clean_up(notes, run_until_hook):
+    run = run_until_hook("createRuntime")
+    # Stopped, it finds both pending at once.
+    run.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, run.pid, os.WSTOPPED)
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGCONT:
+        run.send_signal(number)
+    assert len(run.communicate(timeout=host.PATIENCE)[1].splitlines()) == 1
+    assert (notes / "cleaned").exists()
