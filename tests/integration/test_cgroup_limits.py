@@ -5,6 +5,7 @@ import os
 
 import pytest
 from harness import host
+from harness.bundle import new_id
 from harness.cgroups import (MEMORY_HOG, MIB, UNUSED_MAJOR, add_test_devices, any_disk, cpu_limit,
                              memory_limit, pick, require, value, values)
 
@@ -152,6 +153,18 @@ def test_a_thousand_device_rules(bundle):
 def test_a_denial_that_the_kernel_would_ignore_is_refused(bundle):
     bundle.linux["resources"] = {"devices": [rule(True, "c", None, "rw"), rule(False, "c", 1, "w")]}
     bundle.refused("linux.resources.devices[1]")
+
+
+@pytest.mark.cgroup("v1", "hybrid")
+def test_no_device_is_opened_while_the_rules_are_half_written(bundle, runtime, tmp_path):
+    bundle.linux["cgroupsPath"] = path = f"/{new_id()}"
+    bundle.process["terminal"] = True
+    # Holds the runtime, but not its child, between denying every device and allowing any.
+    runtime.wrapper = ["strace", "-o", tmp_path / "calls", "-E", "LSAN_OPTIONS=detect_leaks=0",
+                       "-P", f"/sys/fs/cgroup/devices{path}/devices.deny",
+                       "--inject=write:delay_exit=1s"]
+    assert bundle.output("tty") == "/dev/pts/0"
+    assert "DELAYED" in (tmp_path / "calls").read_text()
 
 
 def update(container, *flags, **options):
