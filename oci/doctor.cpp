@@ -15,6 +15,7 @@
 #include "oci/lifecycle/policies.hpp"
 #include "oci/snapshot_support.hpp"
 #include "runtime/cgroup/host.hpp"
+#include "runtime/egress/grants.hpp"
 #include "runtime/library/obstacles.hpp"
 #include "runtime/policy/landlock.hpp"
 #include "runtime/seccomp/builtin.hpp"
@@ -183,6 +184,7 @@ Diagnosis try_operator_config(const Settings& settings) {
     for (const policy::OperatorConfig::Profile& profile : config.profiles) {
         if (profile.feature == policy::Feature::landlock) policy::parse_landlock(profile.policy);
     }
+    egress::try_secrets(config);
     return fine(file.content.empty() ? "none at " + file.path : file.path);
 }
 
@@ -201,7 +203,7 @@ constexpr Check checks[] = {
     {"kvm", try_kvm},
     {"snapshots", try_snapshots},
     {"criu", try_criu},
-    {"operator-config", try_operator_config, "mend the file, or remove it"},
+    {"operator-config", try_operator_config, "mend that file, or remove it"},
 };
 
 void run_check(Diagnoses& diagnoses, const Check& check, const Settings& settings) {
@@ -236,10 +238,7 @@ Diagnoses diagnose(const Settings& settings) {
     run_check(diagnoses, {"kernel", try_kernel}, settings);
     try_namespaces(diagnoses);
     for (const Check& check : checks) run_check(diagnoses, check, settings);
-    for (EngineFinding& found : examine_engines()) {
-        const Diagnosis::State state = found.cure.empty() ? ok : broken;
-        diagnoses.push_back({found.engine, state, std::move(found.detail), std::move(found.cure)});
-    }
+    for (Diagnosis& found : examine_engines()) diagnoses.push_back(std::move(found));
     return diagnoses;
 }
 

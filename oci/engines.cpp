@@ -9,11 +9,14 @@
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/json_writer.hpp"
 #include "runtime/sys/path.hpp"
+#include "runtime/sys/process.hpp"
 #include "runtime/sys/self.hpp"
 #include "runtime/sys/text.hpp"
 
 namespace stockade::oci {
 namespace {
+
+using enum Diagnosis::State;
 
 constexpr const char* containerd_file = "/etc/containerd/config.toml";
 
@@ -108,7 +111,7 @@ bool is_our_program(const std::string& path) {
     return name == "stockade" || name.starts_with("stockade.");
 }
 
-void examine_podman(std::vector<EngineFinding>& findings) {
+EngineConfig read_podman_config() {
     EngineConfig config;
     if (const std::string only = sys::environment("CONTAINERS_CONF"); !only.empty()) {
         config.read(only);
@@ -121,25 +124,49 @@ void examine_podman(std::vector<EngineFinding>& findings) {
             config.read_with_drop_ins(sys::join_path(home, "containers/containers.conf"));
         }
     }
-    constexpr std::string_view table = "engine.runtimes.";
+    return config;
+}
+
+void examine_podman(std::vector<Diagnosis>& findings) {
+    const auto report = [&](Diagnosis::State state, std::string detail) {
+        constexpr const char* cure =
+            "save the output of 'stockade setup podman' as "
+            "/etc/containers/containers.conf.d/stockade.conf";
+        findings.push_back({"podman", state, std::move(detail), state == ok ? "" : cure});
+    };
+    const EngineConfig config = read_podman_config();
+    const std::string table = "engine.runtimes.";
     std::vector<std::string> names;
     for (const auto& [key, values] : config.settings()) {
         if (std::ranges::none_of(values, is_our_program)) continue;
         if (key.starts_with(table)) names.push_back(key.substr(table.size()));
         if (key == "engine.runtime") names.push_back(sys::base_name(values.front()));
     }
-    if (names.empty()) return;
-    const auto unlisted = std::ranges::find_if(
-        names, [&](const auto& name) { return !config.has("engine.runtime_supports_json", name); });
-    if (unlisted == names.end()) return findings.push_back({"podman", "set up"});
-    findings.push_back(
-        {"podman",
-         fmt::format("runtime_supports_json lacks '{}', so a failed exec loses its error",
-                     *unlisted),
-         "stockade setup podman >/etc/containers/containers.conf.d/stockade.conf"});
+    if (names.empty()) {
+        if (!sys::find_program("podman")) return;
+        return report(missing, "it uses another runtime, which ignores our annotations");
+    }
+    const auto exists = [](const std::string& path) { return ::access(path.c_str(), X_OK) == 0; };
+    for (const std::string& name : names) {
+        if (!config.has("engine.runtime_supports_json", name)) {
+            return report(
+                broken,
+                fmt::format("runtime_supports_json lacks '{}', so a failed exec loses its error",
+                            name));
+        }
+        const std::vector<std::string> paths = config.find(table + name);
+        if (!paths.empty() && std::ranges::none_of(paths, exists)) {
+            return report(broken, fmt::format("it runs '{}', which is not there", paths.front()));
+        }
+    }
+    const std::vector<std::string> usual = config.find("engine.runtime");
+    if (!usual.empty() && std::ranges::count(names, sys::base_name(usual.front())) != 0) {
+        return report(ok, "set up");
+    }
+    report(ok, "set up, but annotations are ignored without --runtime " + names.front());
 }
 
-void examine_containerd(std::vector<EngineFinding>& findings) {
+void examine_containerd(std::vector<Diagnosis>& findings) {
     EngineConfig config;
     config.read(containerd_file);
     constexpr std::string_view binary = ".options.BinaryName";
@@ -154,13 +181,13 @@ void examine_containerd(std::vector<EngineFinding>& findings) {
         const std::string handler = key.substr(0, key.size() - binary.size());
         if (std::ranges::any_of(config.find(handler + ".pod_annotations"), passes_ours)) continue;
         return findings.push_back(
-            {"containerd",
+            {"containerd", broken,
              fmt::format("the handler '{}' drops our annotations, so its pods run without them",
                          handler.substr(handler.rfind('.') + 1)),
              fmt::format(R"(add pod_annotations = ["io.stockade.*"] to it in {})",
                          containerd_file)});
     }
-    if (names_us) findings.push_back({"containerd", "set up"});
+    if (names_us) findings.push_back({"containerd", ok, "set up"});
 }
 
 }  // namespace
@@ -174,8 +201,8 @@ std::string engine_setup(std::string_view engine) {
                 text::suggestion(engine, engine_names), text::join(engine_names, ", "));
 }
 
-std::vector<EngineFinding> examine_engines() {
-    std::vector<EngineFinding> findings;
+std::vector<Diagnosis> examine_engines() {
+    std::vector<Diagnosis> findings;
     examine_podman(findings);
     examine_containerd(findings);
     return findings;

@@ -5,6 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "oci/doctor.hpp"
+
 namespace stockade::oci {
 
 inline constexpr std::string_view engine_names[] = {"podman", "containerd", "docker", "cri-o"};
@@ -12,13 +14,7 @@ inline constexpr std::string_view engine_names[] = {"podman", "containerd", "doc
 // The text for that engine's configuration file. Throws for a name that is not in engine_names.
 std::string engine_setup(std::string_view engine);
 
-struct EngineFinding {
-    std::string engine;
-    std::string detail;
-    std::string cure;  // Empty if nothing is wrong.
-};
-
-// One entry for each engine on this host whose configuration names us.
-std::vector<EngineFinding> examine_engines();
+// One entry for each engine whose configuration names us, and for Podman if it is installed.
+std::vector<Diagnosis> examine_engines();
 
 }  // namespace stockade::oci

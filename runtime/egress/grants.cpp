@@ -105,6 +105,25 @@ std::vector<Secret> grant_secrets(const Policy& policy, const OperatorConfig& co
     return secrets;
 }
 
+std::string read_secret(const Secret& secret) {
+    constexpr size_t max_size = size_t{16} << 10;
+    const Fd file = sys::open_at(FdRef::cwd(), secret.file, O_RDONLY | O_NONBLOCK);
+    if (!S_ISREG(sys::status_of(file).st_mode)) throw Error("'{}' is not a file", secret.file);
+    std::string value(text::trim(sys::read_all(file, secret.file, max_size)));
+    const auto is_control = [](unsigned char letter) { return letter < ' ' || letter == 0x7f; };
+    if (value.empty() || std::ranges::any_of(value, is_control)) {
+        throw Error("'{}' must hold one line of text", secret.file);
+    }
+    return value;
+}
+
+void try_secrets(const OperatorConfig& config) {
+    for (const OperatorConfig::Secret& granted : config.secrets) {
+        in_context(fmt::format("{}: secrets.{}", config.path, granted.name),
+                   [&] { read_secret(grant(granted)); });
+    }
+}
+
 Resolvers choose_resolvers(const OperatorConfig& config, std::string_view resolv_conf,
                            bool dials_from_host) {
     Resolvers chosen = parse_resolv_conf(resolv_conf);

@@ -14,6 +14,12 @@ Policies read_policies(const policy::OperatorConfig& config,
 std::vector<Secret> grant_secrets(const Policy& policy, const policy::OperatorConfig& config,
                                   std::string_view pod_namespace);
 
+// The real value, from the secret's file.
+std::string read_secret(const Secret& secret);
+
+// Throws for the first of the config's secrets that no container could use.
+void try_secrets(const policy::OperatorConfig& config);
+
 // Where the proxy resolves names. `resolv_conf` is the text that the container sees, if its engine
 // supplied it: an image's own could lead allowed names anywhere.
 Resolvers choose_resolvers(const policy::OperatorConfig& config, std::string_view resolv_conf,

@@ -12,23 +12,31 @@ namespace {
 // A folder that the system has one of, and each user too.
 struct Place {
     const char* for_root;
-    const char* variable;
     const char* in_home;
 };
-constexpr Place config_place{"/etc/stockade", "XDG_CONFIG_HOME", ".config"};
-constexpr Place log_place{"/var/log/stockade", "XDG_STATE_HOME", ".local/state"};
-constexpr Place data_place{"/var/lib/stockade", "XDG_DATA_HOME", ".local/share"};
+constexpr Place config_place{"/etc/stockade", ".config/stockade"};
+constexpr Place log_place{"/var/log/stockade", ".local/state/stockade"};
+constexpr Place data_place{"/var/lib/stockade", ".local/share/stockade"};
 
-// A daemon that is root of a user namespace only, as in a nested container, has no HOME.
+// By HOME alone: Podman 4 hides XDG_CONFIG_HOME and its like from the runtime, so a container would
+// miss the floor that the user's own commands see. A daemon that is root of a user namespace only,
+// as in a nested container, has no HOME.
 std::string locate(const Place& place) {
-    if (sys::is_host_root()) return place.for_root;
-    std::string base = sys::environment(place.variable);
-    if (!base.starts_with('/')) {
-        const std::string home = sys::environment("HOME");
-        if (!home.starts_with('/')) return place.for_root;
-        base = sys::join_path(home, place.in_home);
-    }
-    return sys::join_path(base, "stockade");
+    const std::string home = sys::is_host_root() ? "" : sys::environment("HOME");
+    return home.starts_with('/') ? sys::join_path(home, place.in_home) : place.for_root;
+}
+
+// Whoever put a config under XDG_CONFIG_HOME believes that its floor holds.
+void refuse_misplaced(const std::string& path) {
+    const std::string folder = sys::environment("XDG_CONFIG_HOME");
+    if (!folder.starts_with('/') || sys::is_host_root()) return;
+    const std::string other = sys::join_path(folder, "stockade/" + sys::base_name(path));
+    struct stat theirs{};
+    struct stat ours{};
+    if (::stat(other.c_str(), &theirs) != 0) return;
+    if (::stat(path.c_str(), &ours) == 0 && sys::same_file(ours, theirs)) return;
+    throw Error("{}: not read, since Podman 4 hides XDG_CONFIG_HOME; move or link it to {}", other,
+                path);
 }
 
 // In a user namespace the machine's root has no uid, and its files show the overflow id.
@@ -85,6 +93,7 @@ OperatorFile read_operator_file(const std::string& chosen, std::string_view invo
                         text::printable(invoked_as), name_rule);
         }
         file.path = fmt::format("{}/{}.json", locate(config_place), handler.value_or("config"));
+        refuse_misplaced(file.path);
     }
     const Fd opened(::open(file.path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
     if (!opened) {

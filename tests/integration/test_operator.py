@@ -32,13 +32,47 @@ def test_the_default_config_is_read_if_it_is_there(bundle, etc):
     assert bundle.output(READ_PASSWD) == "EACCES"
 
 
-@pytest.mark.parametrize("folder, env", [(".config", {}), ("xdg", {"XDG_CONFIG_HOME": "xdg"})])
-def test_a_user_has_a_config_of_their_own(rootless_bundle, folder, env):
+def test_a_user_has_a_config_of_their_own(rootless_bundle):
     runtime = rootless_bundle.runtime
-    runtime.env.update({name: str(runtime.folder / value) for name, value in env.items()})
-    (runtime.folder / folder / "stockade").mkdir(parents=True)
-    (runtime.folder / folder / "stockade/config.json").write_text(json.dumps(FLOOR))
+    (runtime.folder / ".config/stockade").mkdir(parents=True)
+    (runtime.folder / ".config/stockade/config.json").write_text(json.dumps(FLOOR))
     assert rootless_bundle.output(READ_PASSWD) == "EACCES"
+    runtime.env["XDG_CONFIG_HOME"] = str(runtime.folder / "elsewhere")
+    assert rootless_bundle.output(READ_PASSWD) == "EACCES"
+
+
+def test_a_config_that_podman_4_would_miss_is_refused_until_it_is_linked(rootless_bundle):
+    runtime = rootless_bundle.runtime
+    misplaced, proper = runtime.folder / "xdg/stockade", runtime.folder / ".config/stockade"
+    misplaced.mkdir(parents=True)
+    (misplaced / "config.json").write_text(json.dumps(FLOOR))
+    runtime.env["XDG_CONFIG_HOME"] = str(misplaced.parent)
+    rootless_bundle.refused(f"{misplaced}/config.json", f"{proper}/config.json")
+    assert "move or link it" in runtime("doctor", check=False).stdout
+    proper.parent.mkdir()
+    proper.symlink_to(misplaced)
+    assert rootless_bundle.output(READ_PASSWD) == "EACCES"
+
+
+def test_a_users_store_and_logs_are_where_podman_4_would_put_them(rootless_runtime):
+    home = rootless_runtime.folder
+    rootless_runtime.env.update(XDG_DATA_HOME=str(home / "data"), XDG_STATE_HOME=str(home / "logs"))
+    rootless_runtime.set_operator_config({"snapshots": {"enabled": True}})
+    rootless_runtime("snapshot", "list")
+    assert (home / ".local/share/stockade/snapshots").is_dir()
+    rootless_runtime.refuses("egress", "log", "absent", saying=f"{home}/.local/state/stockade")
+
+
+def test_doctor_tries_each_secret(runtime, tmp_path):
+    token = tmp_path / "token"
+    secret = {"file": str(token), "hosts": ["api.example.com"], "header": "Authorization"}
+    runtime.set_operator_config({"secrets": {"api": secret}})
+    assert "secrets.api: " in runtime("doctor", check=False).stdout
+    token.write_text("\n")
+    assert "must hold one line" in runtime("doctor", check=False).stdout
+    token.write_text("the-real-value\n")
+    said = runtime("doctor", check=False).stdout
+    assert "operator.json" in said and "secrets.api" not in said and "the-real-value" not in said
 
 
 def test_a_link_names_its_own_config_which_must_exist(bundle, etc, tmp_path):

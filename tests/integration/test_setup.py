@@ -86,3 +86,20 @@ def test_doctor_accepts_what_setup_prints(runtime):
     for engine, file in ("podman", PODMAN), ("containerd", CONTAINERD):
         file.write_text(runtime("setup", engine).stdout)
     assert runtime("doctor", check=False).stdout.count("set up") == 2
+
+
+def test_doctor_says_when_podman_would_not_run_us(runtime, tmp_path):
+    def podman():
+        result = runtime("doctor", "--format", "json", check=False, env={"PATH": str(tmp_path)})
+        return [(check["state"], check["detail"]) for check in result.json()["checks"]
+                if check["name"] == "podman"]
+
+    (tmp_path / "podman").touch(0o755)
+    assert podman() == [("missing", "it uses another runtime, which ignores our annotations")]
+    setup = runtime("setup", "podman").stdout
+    PODMAN.write_text(setup)
+    assert podman() == [("ok", "set up")]
+    PODMAN.write_text(setup.replace('runtime = "stockade"', 'runtime = "crun"'))
+    assert podman() == [("ok", "set up, but annotations are ignored without --runtime stockade")]
+    PODMAN.write_text(setup.replace(str(RUNTIME.resolve()), "/moved/stockade"))
+    assert podman() == [("broken", "it runs '/moved/stockade', which is not there")]

@@ -2,24 +2,13 @@
 
 #include <algorithm>
 
+#include "runtime/egress/grants.hpp"
+#include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/text.hpp"
 
 namespace stockade::egress {
 namespace {
-
-constexpr size_t max_secret_size = size_t{16} << 10;
-
-std::string read_value(const Secret& secret) {
-    const Fd file = sys::open_at(FdRef::cwd(), secret.file, O_RDONLY | O_NONBLOCK);
-    if (!S_ISREG(sys::status_of(file).st_mode)) throw Error("'{}' is not a file", secret.file);
-    std::string value(text::trim(sys::read_all(file, secret.file, max_secret_size)));
-    const auto is_control = [](unsigned char letter) { return letter < ' ' || letter == 0x7f; };
-    if (value.empty() || std::ranges::any_of(value, is_control)) {
-        throw Error("'{}' must hold one line of text", secret.file);
-    }
-    return value;
-}
 
 // The first only, so that a request cannot be made to grow without bound.
 bool replace(std::string& text, std::string_view placeholder, std::string_view value) {
@@ -56,7 +45,7 @@ Vault::Vault(const Launch& launch) {
     std::vector<Rule> hosts;
     for (const Secret& secret : launch.secrets) {
         const std::string context = fmt::format("secret '{}'", secret.name);
-        entries_.push_back({secret, in_context(context, [&] { return read_value(secret); })});
+        entries_.push_back({secret, in_context(context, [&] { return read_secret(secret); })});
         hosts.insert(hosts.end(), secret.hosts.begin(), secret.hosts.end());
     }
     if (!entries_.empty()) {
