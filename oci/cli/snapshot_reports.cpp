@@ -44,7 +44,11 @@ Summary summarise(const Store& store, const std::string& name, snapshot::Chain c
     Summary summary{name, std::move(chain)};
     summary.size = store.size_of(summary.top());
     for (const snapshot::Work& work : works) {
-        if (work.parent == summary.top().id) summary.containers.push_back(work.container_id());
+        if (work.parent != summary.top().id) continue;
+        // The writes of one that its engine has removed only wait for gc.
+        if (work.is_held() || !work.anchor.is_gone()) {
+            summary.containers.push_back(work.container_id());
+        }
     }
     std::ranges::sort(summary.containers);
     return summary;

@@ -28,6 +28,16 @@ snapshot::Anchor anchor_of(const snapshot::Base& base) {
     return snapshot::Anchor::at(comes_and_goes ? sys::parent_of(base.rootfs) : base.anchor_path());
 }
 
+// Engines show no warning of `delete`, so this is the time to say it. A restart must go on, and in
+// a pod that looks like a new container.
+void require_free_name(const snapshot::Store& store, const SnapshotUse& use) {
+    const std::string& name = use.policy.save_on_exit;
+    if (name.empty() || !use.is_new || !use.store.pod_namespace.empty()) return;
+    if (!store.find_name(name)) return;
+    throw Error("'save-on-exit={0}': that snapshot exists; 'stockade snapshot rm {0}' removes it",
+                name);
+}
+
 // Returns whether the writes may go: not if they were to be saved and could not be.
 bool save_on_exit(const snapshot::Store& store, const SnapshotUse& use) {
     const std::string& name = use.policy.save_on_exit;
@@ -109,6 +119,7 @@ std::string attach_snapshot(Prepared& prepared, const Container& container) {
                                   .ephemeral = wanted.ephemeral && wanted.save_on_exit.empty()};
         const SnapshotUse use{store.options(), wanted, work.key,
                               !snapshot::earlier_writes(store, work.key)};
+        require_free_name(store, use);
         sys::replace_file(container.folder().fd(), snapshot::holder_file, use.text());
 
         snapshot::Attached attached = snapshot::attach(store, work, base);

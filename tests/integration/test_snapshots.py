@@ -199,11 +199,30 @@ def test_a_long_chain_is_flattened(snapshots):
         assert snapshots.output(f"s{n}", "ls /d 2>&1 | wc -l; ls /etc") == f"{n}\npasswd"
 
 
-def test_save_on_exit_never_replaces_a_name(snapshots):
-    first = snapshots.make("s", "echo 1 > /f")
-    result = snapshots.annotate("ephemeral save-on-exit=s").run("echo 2 > /f")
-    assert "exists already" in result.stderr
-    assert snapshots.inspect("s")["id"] == first
+def test_save_on_exit_refuses_a_name_that_is_taken(snapshots):
+    snapshots.make("s", "echo 1 > /f")
+    snapshots.annotate("save-on-exit=s").refused("exists", "stockade snapshot rm s")
+    assert snapshots.contents("work") == []
+    snapshots("rm", "s")
+    snapshots.make("s", "echo 2 > /f")
+    assert snapshots.output("s", "cat /f") == "2"
+
+
+def test_save_on_exit_lets_a_container_restart_and_never_replaces_the_name(snapshots):
+    bundle = snapshots.annotate("save-on-exit=s")
+    first = bundle.start("echo run >> /f")
+    first.wait()
+    first.delete()
+    assert "exists already" in bundle.run(id=first.id).stderr
+    assert snapshots.output("s", "cat /f") == "run"
+
+
+def test_a_container_that_its_engine_removed_is_not_listed(snapshots, mount):
+    upper = overlay_on(snapshots.bundle, mount)
+    snapshots.annotate("save-on-exit=s").run("echo > /f")
+    assert len(snapshots.inspect("s")["containers"]) == 1
+    upper.rmdir()
+    assert snapshots.inspect("s")["containers"] == []
 
 
 def test_a_failed_create_saves_nothing_and_leaves_nothing(snapshots):
@@ -278,6 +297,8 @@ def test_pod_namespaces_do_not_share_snapshots(snapshots):
     container = snapshots.annotate("on").start()
     container.exec("echo red > /f")
     id = snapshots("save", container.id, "s").stdout.strip()
+    # In a pod this may be a restart, so it is not refused.
+    assert "exists already" in snapshots.annotate("save-on-exit=s").run("echo > /f").stderr
     assert snapshots.output("s", "cat /f") == "red"
     assert (snapshots.names("--namespace", "red"), snapshots.names()) == (["s"], [])
     pod["io.kubernetes.cri.sandbox-namespace"] = "blue"
@@ -373,7 +394,7 @@ def test_a_store_in_format_1_still_works(snapshots):
     subprocess.run([shutil.which("tar"), "--xattrs", "--xattrs-include=*", "-C", snapshots.store,
                     "-xzf", FIXTURES / "snapshot-store-1.tar.gz"], check=True)
     assert snapshots.names() == ["base", "child"]
-    assert snapshots.inspect("child")["containers"] == ["second"]
+    assert snapshots("gc", "--format", "json").json() == {"layers": 0, "containers": 1}
     look = "cat /data/file /data/link; ls /etc /root"
     assert snapshots.output("child", look) == "two\ntwo\n/etc:\npasswd\n\n/root:\nnew"
     snapshots("rm", "base")
