@@ -116,17 +116,10 @@ std::string completion_table(const std::vector<Entry>& entries) {
 }
 
 void write_manuals(const std::string& folder) {
-    const Command top{
-        .summary = "Run OCI containers and jail untrusted programs",
-        .details =
-            "Stockade is an OCI runtime that takes runc's commands and flags. Engines call it; "
-            "'stockade setup' prints their configuration, and 'stockade doctor' checks the "
-            "host.\n\n"
-            "The annotations io.stockade.jail, io.stockade.landlock, io.stockade.egress and "
-            "io.stockade.snapshot confine a container further. The operator's floors and grants "
-            "are in /etc/stockade/config.json.\n\nThe flags below come before the command.",
-        .flags = global_flags(),
-        .subcommands = all_commands()};
+    const Command top{.summary = "Run OCI containers and jail untrusted programs",
+                      .details = overview,
+                      .flags = global_flags(),
+                      .subcommands = all_commands()};
     std::vector<Entry> entries;
     collect(top, "stockade", entries);
 

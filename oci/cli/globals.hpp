@@ -1,8 +1,21 @@
 #pragma once
 
+#include <string_view>
+
 #include "oci/cli/command.hpp"
 
 namespace stockade::cli {
+
+// What the help and the manual say first.
+inline constexpr std::string_view overview =
+    "Engines call it as they call runc. 'stockade setup' prints their configuration,\n"
+    "and 'stockade doctor' checks the host.\n"
+    "\n"
+    "The annotations io.stockade.jail, io.stockade.landlock, io.stockade.egress and\n"
+    "io.stockade.snapshot add to a container. The operator's floors and grants are in\n"
+    "/etc/stockade/config.json, or a user's in ~/.config/stockade/config.json.\n"
+    "\n"
+    "The flags below come before the command.";
 
 // The flags that come before the command.
 std::span<const Flag> global_flags();

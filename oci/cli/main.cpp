@@ -62,6 +62,7 @@ void fill_standard_streams() {
 int dispatch(int argc, char** argv, int& failure_status) {
     const std::vector<std::string> words(argv + std::min(argc, 1), argv + argc);
     const Command top{.summary = "Stockade runs OCI containers and jails untrusted programs.",
+                      .details = overview,
                       .flags = global_flags(),
                       .subcommands = all_commands()};
     const Arguments globals(words, top.flags, 1);

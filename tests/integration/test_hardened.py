@@ -102,6 +102,16 @@ def test_inspect_asks_the_kernel_not_the_config(bundle):
     bundle.runtime.refuses("inspect", "absent", saying="does not exist")
 
 
+def test_inspect_takes_an_id_as_engines_shorten_it(bundle):
+    runtime, short = bundle.runtime, "0123456789ab"
+    bundle.start(id=short + "c")
+    assert runtime("inspect", short).stdout.startswith(f"{short}c is running")
+    runtime.refuses("inspect", short[:-1], saying=["does not exist", "engine's name"])
+    bundle.start(id=short + "cd")
+    runtime.refuses("inspect", short, saying="could be any of")
+    assert runtime("inspect", short + "c").stdout.startswith(f"{short}c is running")
+
+
 def test_inspect_works_without_root_and_shows_landlock(rootless_bundle):
     need_landlock(2)
     rootless_bundle.annotations["io.stockade.landlock"] = "abi=2 rx:/bin"

@@ -226,6 +226,7 @@ def test_bad_configs_are_refused(root_jail, config, phrase):
 
 
 def test_other_refusals(jail):
+    jail.runtime.refuses("jail", "--", "ls", saying="nothing is bound")
     jail(["/bin/absent"], check=False).assert_refused("/bin/absent", "no such file")
     jail.report_path.symlink_to(jail.secret())
     jail(["/bin/true"], "--report", jail.report_path, check=False).assert_refused("--report")

@@ -62,6 +62,9 @@ JailConfig config_of(const Arguments& arguments) {
     config.share_network |= arguments.is_on("share-net");
     config.strict |= arguments.is_on("strict");
     config.no_jail |= arguments.is_on("no-jail");
+    if (config.mounts.empty() && !library::is_switched_off(config)) {
+        throw Error("nothing is bound, so the jail holds no program; see 'stockade jail --help'");
+    }
     return config;
 }
 
