@@ -5,6 +5,7 @@
 
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/path.hpp"
 
 namespace stockade::sys {
 namespace {
@@ -91,6 +92,13 @@ void mount_filesystem(FdRef proc, const Filesystem& filesystem, FdRef target) {
     check(::mount(filesystem.source.c_str(), place.c_str(), filesystem.type.c_str(),
                   filesystem.flags, data),
           "mount {}{}{}", filesystem.type, data != nullptr ? " with " : "", filesystem.data);
+}
+
+Fd open_covering_mount(FdRef target) {
+    // At the root of a lookup ".." stays in place, but unlike "." it enters the mounts on it.
+    Fd mounted = open_in_root(target, "..", O_PATH);
+    if (mount_id(mounted) == mount_id(target)) throw Error("the new mount has gone");
+    return mounted;
 }
 
 void pivot_root(FdRef new_root) {

@@ -36,6 +36,8 @@ struct Filesystem {
 // mount(2) onto `target`, which is named through `proc`; that becomes the working directory.
 // fsconfig would refuse options of over 255 bytes, such as an overlay's lowerdir.
 void mount_filesystem(FdRef proc, const Filesystem& filesystem, FdRef target);
+// The root of what has been mounted on the directory `target` since that was opened.
+Fd open_covering_mount(FdRef target);
 
 // Makes `new_root` the root and the working directory, and unmounts the old root.
 void pivot_root(FdRef new_root);

@@ -114,6 +114,18 @@ def test_a_path_that_is_swapped_during_create(request, bundle, swapping):
     assert swapper.poll() is None
 
 
+def test_options_reach_the_new_mount_while_its_path_is_swapped(bundle, background):
+    first, second = bundle.rootfs / "first", bundle.rootfs / "second"
+    for folder in first, second:
+        (folder / "place").mkdir(parents=True)
+    bundle.mounts += [tmpfs("/second/place", "size=4k"), tmpfs("/first/place", "size=8k", "rro")]
+    background([sys.executable, "-c", SWAPPER, first, second], stdout=-1).stdout.readline()
+    for _ in range(30):
+        mounts = host.parse_mounts(bundle.output("grep /place /proc/self/mountinfo"))
+        assert {each.data[1]: each.options[0] for each in mounts} == {"size=4k": "rw",
+                                                                      "size=8k": "ro"}
+
+
 def test_a_path_that_is_swapped_during_exec(request, bundle, swapping):
     container = bundle.start()
     (bundle.rootfs / "etc/passwd").unlink()

@@ -55,10 +55,6 @@ Fd open_real_directory(const Context& context, const std::string& path) {
     return place;
 }
 
-Fd open_mounted(const Context& context, const Mount& mount) {
-    return sys::open_in_root(context.root, mount.destination, O_PATH);
-}
-
 void apply_final_options(const Mount& mount, FdRef mounted) {
     for (const unsigned long propagation : mount.propagation) {
         sys::set_propagation(mounted, propagation);
@@ -97,8 +93,7 @@ void mount_filesystem(const Mount& mount, Context& context) {
     const bool has_content = mount.copy_up || !mount.label.empty();
     if (!has_content && !writable_for_now && !has_final_options(mount)) return;
 
-    Fd mounted = open_mounted(context, mount);
-    if (!sys::is_mount_root(mounted)) throw Error("the destination changed meanwhile");
+    Fd mounted = sys::open_covering_mount(place);
     if (!mount.label.empty()) set_label(mounted, mount.label);
     // Our older descriptor still shows what the mount covers.
     if (mount.copy_up) copy_tree(place, mounted);
@@ -163,8 +158,7 @@ void mount_cgroup_v2(const Root& root, const Mount& mount, FdRef place, const Co
 void mount_cgroup_v1(const Root& root, const Mount& mount, FdRef place, const Context& context) {
     const std::string data = root.mask_data.empty() ? "mode=755" : "mode=755," + root.mask_data;
     sys::mount_filesystem(context.proc, {"tmpfs", "tmpfs", mount.flags & ~read_only, data}, place);
-    const Fd folder = open_mounted(context, mount);
-    if (!sys::is_mount_root(folder)) throw Error("the destination changed meanwhile");
+    const Fd folder = sys::open_covering_mount(place);
     for (const CgroupView& view : root.cgroups) {
         sys::make_directory(folder, view.name, 0755);
         bind_cgroup(root, mount, view, sys::open_at(folder, view.name, O_PATH | O_NOFOLLOW),
@@ -187,11 +181,11 @@ void mount_cgroups(const Root& root, const Mount& mount, const Context& context)
     } else {
         mount_cgroup_v1(root, mount, place, context);
     }
-    if (has_final_options(mount)) apply_final_options(mount, open_mounted(context, mount));
+    if (has_final_options(mount)) apply_final_options(mount, sys::open_covering_mount(place));
 }
 
 void remount(const Mount& mount, const Context& context) {
-    const Fd mounted = open_mounted(context, mount);
+    const Fd mounted = sys::open_in_root(context.root, mount.destination, O_PATH);
     sys::mount_filesystem(
         context.proc, {mount.source, mount.type, mount.flags | MS_REMOUNT, mount.data}, mounted);
     apply_final_options(mount, mounted);
