@@ -58,12 +58,14 @@ std::string unified_path(std::string_view membership) {
     return std::string(text::value_after(membership, "0::").value_or("/"));
 }
 
+bool is_v2_host() {
+    return is_filesystem(standard_mount, CGROUP2_SUPER_MAGIC);
+}
+
 std::vector<Hierarchy> find_hierarchies() {
     const std::string membership =
         sys::read_file_if_exists(FdRef::cwd(), "/proc/self/cgroup").value_or("");
-    if (is_filesystem(standard_mount, CGROUP2_SUPER_MAGIC)) {
-        return {{"", standard_mount, unified_path(membership)}};
-    }
+    if (is_v2_host()) return {{"", standard_mount, unified_path(membership)}};
 
     std::vector<Hierarchy> hierarchies;
     for (std::string_view line : text::words(membership, "\n")) {

@@ -15,6 +15,9 @@ struct Hierarchy {
     std::string own_path;  // The caller's cgroup, as procfs names it.
 };
 
+// Whether v2 is all there is; a hybrid host sets its limits through v1.
+bool is_v2_host();
+
 // Reads the mount table, which is slow on a busy host, only if one is not in its usual place.
 std::vector<Hierarchy> find_hierarchies();
 

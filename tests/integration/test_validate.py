@@ -7,6 +7,7 @@ import os
 import pytest
 
 from harness.bundle import bind, default_config, tmpfs
+from harness.cgroups import pick
 
 ONE_ID = [{"containerID": 0, "hostID": 1000, "size": 1}]
 
@@ -154,7 +155,12 @@ RULES = [
      "linux.resources.blockIO.weightDevice[0]: needs weight or leafWeight"),
     ("linux.resources.rdma", {"a": {"hcaHandles": 1}}, {"a": {}},
      "linux.resources.rdma.a: needs hcaHandles or hcaObjects"),
-    ("linux.resources.unified", {"pids.max": "1"}, {"../pids.max": "1"},
+    ("linux.resources.memory", {"limit": 2, "swap": 2}, {"limit": 2, "swap": 1},
+     "linux.resources.memory.swap: counts memory and swap together"),
+    ("linux.resources.devices", [{"allow": True, "major": 10}, {"major": 10}],
+     [{"allow": True, "major": 10}, {"major": 10, "minor": 229}],
+     "linux.resources.devices[1]: cannot deny 'b 10:229 rwm'"),
+    ("linux.resources.unified", {}, {"../pids.max": "1"},
      "linux.resources.unified.../pids.max: is not the name of a cgroup file"),
     ("linux.seccomp", {}, {"syscalls": []}, "linux.seccomp.defaultAction: is required"),
     ("linux.seccomp", seccomp(), seccomp(names=[]), "linux.seccomp.syscalls[0].names: must not"),
@@ -210,6 +216,13 @@ def test_id_mappings_are_checked(validate, path, value, message):
     validate(in_user_namespace(**{path: value})).assert_refused(message)
 
 
+def test_limits_are_judged_by_the_hosts_cgroup_version(validate):
+    v1 = {"linux.resources.memory.swappiness": 0}
+    v2 = {"linux.resources.unified": {"pids.max": "1"}}
+    validate(pick(v1, v2)).assert_ok()
+    validate(pick(v2, v1)).assert_refused("config.json: linux.resources.", "cgroup v2")
+
+
 def test_the_console_size_matters_only_with_a_terminal(validate):
     size = {"process.consoleSize": {"height": 70000, "width": 1}}
     validate(size).assert_ok()
@@ -233,6 +246,7 @@ def test_all_problems_are_listed_at_once_and_each_once(validate):
 @pytest.mark.parametrize("changes, warning", [
     ({"linux.secomp": {}}, "linux.secomp: unknown key (did you mean 'seccomp'?)"),
     ({"org": {"example": 1}}, "org: unknown key"),
+    ({"linux.resources.memory.kernel": 1}, "memory.kernel is ignored"),
     ({"process": None}, "'start' will fail"),
     ({"process.capabilities.bounding": ["CAP_NEW"]}, "unknown capabilities: CAP_NEW"),
     ({"mounts": [tmpfs("a")]}, "a relative destination is deprecated; using '/a'"),

@@ -1,9 +1,7 @@
-#include <linux/magic.h>
-#include <sys/vfs.h>
-
 #include "bundle/spec/starter.hpp"
 #include "oci/cli/command.hpp"
 #include "oci/version.hpp"
+#include "runtime/cgroup/host.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/path.hpp"
 
@@ -15,18 +13,12 @@ constexpr Flag flags[] = {
     {"rootless", 0, "", "write a config that the current user can run without root"},
 };
 
-bool host_has_only_cgroup_v2() {
-    struct statfs status{};
-    return ::statfs("/sys/fs/cgroup", &status) == 0 && status.f_type == CGROUP2_SUPER_MAGIC;
-}
-
 int run(const oci::Settings& /*settings*/, const Arguments& arguments) {
     const std::string dir = arguments.value("bundle").value_or("");
     const std::string path = dir.empty() ? "config.json" : sys::join_path(dir, "config.json");
     if (sys::status_at(FdRef::cwd(), path)) throw Error("'{}' exists; remove it first", path);
 
-    bundle::Starter starter{.version = oci::spec_version,
-                            .cgroup_namespace = host_has_only_cgroup_v2()};
+    bundle::Starter starter{.version = oci::spec_version, .cgroup_namespace = cgroup::is_v2_host()};
     if (arguments.is_on("rootless")) starter.rootless = {.uid = ::geteuid(), .gid = ::getegid()};
     sys::create_file(FdRef::cwd(), path, bundle::starter_config(starter), 0666);
     return 0;

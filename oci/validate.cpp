@@ -1,0 +1,149 @@
+#include "oci/validate.hpp"
+
+#include <algorithm>
+
+#include "bundle/annotations/apply.hpp"
+#include "bundle/compile/compile.hpp"
+#include "bundle/compile/needs.hpp"
+#include "bundle/spec/mount_options.hpp"
+#include "bundle/validate/validate.hpp"
+#include "oci/lifecycle/egress.hpp"
+#include "oci/lifecycle/policies.hpp"
+#include "runtime/cgroup/devices.hpp"
+#include "runtime/cgroup/host.hpp"
+#include "runtime/cgroup/limits.hpp"
+#include "runtime/egress/grants.hpp"
+#include "runtime/snapshot/policy.hpp"
+#include "runtime/sys/error.hpp"
+#include "runtime/sys/file.hpp"
+#include "runtime/sys/path.hpp"
+#include "runtime/sys/text.hpp"
+
+namespace stockade::oci {
+namespace {
+
+// Keeps the failure of a check as a problem, so that the other checks still run.
+template <class Check>
+void attempt(Findings& findings, const Check& check) {
+    try {
+        check();
+    } catch (const Error& error) {
+        findings.problems.emplace_back(error.what());
+    }
+}
+
+// 0 if the file is there, and is a directory if it has to be; otherwise the errno value.
+int absence(const std::string& path, bool directory) {
+    struct stat status{};
+    if (::stat(path.c_str(), &status) < 0) return errno;
+    return directory && !S_ISDIR(status.st_mode) ? ENOTDIR : 0;
+}
+
+// Only the root is a problem: engines make the other files just in time.
+void check_files(const bundle::Spec& spec, const bundle::Options& options, Findings& findings) {
+    const auto check = [&](std::vector<std::string>& list, const std::string& field,
+                           const std::string& path, bool directory = false) {
+        if (path.empty()) return;
+        const std::string full =
+            path.starts_with('/') ? path : sys::join_path(options.bundle_dir, path);
+        if (const int error = absence(full, directory); error != 0) {
+            list.push_back(fmt::format("{}: {}: '{}': {}", options.source, field, path,
+                                       describe_errno(error)));
+        }
+    };
+    check(findings.problems, "root.path", spec.root.path, /*directory=*/true);
+    for (size_t i = 0; i < spec.mounts.size(); ++i) {
+        if (parse_mount_options(spec.mounts[i]).kind != jail::Mount::Kind::bind) continue;
+        check(findings.warnings, fmt::format("mounts[{}].source", i), spec.mounts[i].source);
+    }
+    for (size_t i = 0; i < spec.linux.namespaces.size(); ++i) {
+        check(findings.warnings, fmt::format("linux.namespaces[{}].path", i),
+              spec.linux.namespaces[i].path);
+    }
+}
+
+// Only the filesystem knows its own options, so a near miss of one of ours is no more than a hint.
+void check_mount_options(const bundle::Spec& spec, const bundle::Options& options,
+                         Findings& findings) {
+    const std::vector<std::string_view> known = bundle::known_mount_options();
+    for (size_t i = 0; i < spec.mounts.size(); ++i) {
+        const bundle::MountOptions parsed = parse_mount_options(spec.mounts[i]);
+        if (parsed.kind == jail::Mount::Kind::bind) continue;
+        for (const std::string_view word : parsed.data) {
+            const std::string hint = text::suggestion(text::trim(word), known);
+            if (hint.empty() || word.find('=') != std::string_view::npos) continue;
+            findings.warnings.push_back(
+                fmt::format("{}: mounts[{}].options: '{}' is passed on to the filesystem{}",
+                            options.source, i, word, hint));
+        }
+    }
+}
+
+// As far as the cgroup version decides. Which controllers there are depends on the engine's driver.
+void check_resources(const cgroup::Resources& resources, const std::string& source,
+                     Findings& findings) {
+    // A value that was refused has been decoded as another, which would only mislead.
+    const std::string prefix = source + ": linux.resources";
+    const auto is_ours = [&](const std::string& line) { return line.starts_with(prefix); };
+    if (std::ranges::any_of(findings.problems, is_ours)) return;
+
+    const bool v2 = cgroup::is_v2_host();
+    const auto convert = v2 ? cgroup::v2_settings : cgroup::v1_settings;
+    attempt(findings, [&] { in_context(source, [&] { convert(resources); }); });
+    attempt(findings,
+            [&] { in_context(source, [&] { cgroup::device_policy(resources.devices); }); });
+    for (std::string& note : cgroup::obsolete_limits(resources, v2)) {
+        findings.warnings.push_back(std::move(note));
+    }
+}
+
+void check_policies(const Settings& settings, const bundle::Spec& spec, const std::string& id,
+                    std::optional<jail::Plan>& plan) {
+    const bundle::Policies policies = bundle::read_annotations(
+        spec.annotations, policy::decode_operator_config(current_operator_file(settings)));
+    // Without a plan, the policies are still checked.
+    jail::Plan spare;
+    bundle::apply_policies(plan ? *plan : spare, policies);
+    if (policies.snapshot) {
+        snapshot::require_grants(snapshot::read_policy(*policies.snapshot), policies.config);
+    }
+    egress::read_policies(policies.config, policies.egress);
+    if (plan) plan_egress(settings.root, id, spec, policies, *plan);
+}
+
+}  // namespace
+
+Findings validate(const Settings& settings, const std::string& source) {
+    const std::string dir = source.substr(0, source.rfind('/') + 1);
+    const bundle::Options options{
+        .id = "ID", .bundle_dir = sys::real_path(dir.empty() ? "." : dir), .source = source};
+    // A FIFO in place of the config must not make us wait for a writer.
+    const Fd file = sys::open_at(FdRef::cwd(), source, O_RDONLY | O_NONBLOCK);
+    bundle::Review review = bundle::review_config(sys::read_all(file, source), source);
+    const bundle::Spec& spec = review.spec;
+    Findings findings{.problems = std::move(review.problems),
+                      .warnings = std::move(review.unknown_keys)};
+
+    const bundle::Host host = bundle::probe_host(spec);
+    for (const std::string& need : bundle::unmet_needs(spec, host)) {
+        findings.problems.push_back(fmt::format("{}: {}", source, need));
+    }
+    if (findings.problems.empty()) {
+        attempt(findings, [&] { findings.plan = compile(spec, host, options); });
+    }
+    attempt(findings, [&] { check_policies(settings, spec, options.id, findings.plan); });
+    check_resources(spec.linux.resources, source, findings);
+    check_files(spec, options, findings);
+    check_mount_options(spec, options, findings);
+    if (!findings.plan) return findings;
+
+    if (!spec.process) {
+        findings.warnings.push_back(source + ": process: is missing, so 'start' will fail");
+    }
+    for (const jail::Note& note : findings.plan->notes) {
+        if (note.warn) findings.warnings.push_back(note.text);
+    }
+    return findings;
+}
+
+}  // namespace stockade::oci
