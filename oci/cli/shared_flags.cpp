@@ -2,6 +2,10 @@
 
 namespace stockade::cli {
 
+bool wants_json(const Arguments& arguments) {
+    return arguments.choice("format", {"table", "json"}) == "json";
+}
+
 oci::Handover read_handover(const Arguments& arguments) {
     constexpr int max_descriptors = 1 << 20;
     return {.pid_file = arguments.value("pid-file").value_or(""),

@@ -21,8 +21,10 @@ inline constexpr Flag no_pivot{"no-pivot", 0, "",
                                "do without pivot_root, as a host on a ramdisk must; less safe"};
 inline constexpr Flag no_new_keyring{"no-new-keyring", 0, "", "keep the caller's session keyring"};
 inline constexpr Flag detach{"detach", 'd', "", "return once the program has started"};
+inline constexpr Flag format{"format", 'f', "FORMAT", "table (default) or json"};
 }  // namespace flag
 
+bool wants_json(const Arguments& arguments);
 oci::Handover read_handover(const Arguments& arguments);
 oci::CreateRequest read_create_request(const Arguments& arguments);
 

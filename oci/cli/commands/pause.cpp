@@ -1,3 +1,4 @@
+// The commands that freeze a container and thaw it: pause and resume.
 #include "oci/cli/command.hpp"
 #include "oci/state/container.hpp"
 
@@ -18,6 +19,16 @@ int pause(const oci::Settings& settings, const Arguments& arguments) {
     return 0;
 }
 
+int resume(const oci::Settings& settings, const Arguments& arguments) {
+    const auto container =
+        Container::open(settings.root, arguments.operands()[0], oci::Access::change);
+    if (const Status status = container.status(); status != Status::paused) {
+        throw Error("container not paused: {} is {}", container.id(), name_of(status));
+    }
+    container.cgroup().thaw();
+    return 0;
+}
+
 }  // namespace
 
 extern constexpr Command pause_command{
@@ -31,6 +42,17 @@ extern constexpr Command pause_command{
     .max_operands = 1,
     .runc_log_format = true,
     .run = pause,
+};
+
+extern constexpr Command resume_command{
+    .name = "resume",
+    .summary = "Let a paused container go on",
+    .operands = "ID",
+    .details = "Thaws the processes that 'stockade pause' froze.",
+    .min_operands = 1,
+    .max_operands = 1,
+    .runc_log_format = true,
+    .run = resume,
 };
 
 }  // namespace stockade::cli

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "oci/cli/command.hpp"
+#include "oci/cli/shared_flags.hpp"
 #include "oci/state/container.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/json_writer.hpp"
@@ -39,7 +40,7 @@ std::string table_of(const std::vector<pid_t>& pids, std::span<const std::string
 }
 
 int ps(const oci::Settings& settings, const Arguments& arguments) {
-    const bool as_json = arguments.choice("format", {"table", "json"}) == "json";
+    const bool as_json = wants_json(arguments);
     const auto container =
         oci::Container::open(settings.root, arguments.operands()[0], oci::Access::look);
     if (container.record().cgroup.directories.empty() && container.init()) {

@@ -1,5 +1,6 @@
 // The commands that show containers' state: state for one, list for all.
 #include "oci/cli/command.hpp"
+#include "oci/cli/shared_flags.hpp"
 #include "oci/state/container.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/json_writer.hpp"
@@ -9,8 +10,7 @@
 namespace stockade::cli {
 namespace {
 
-constexpr Flag list_flags[] = {{"format", 'f', "FORMAT", "table (default) or json"},
-                               {"quiet", 'q', "", "print only the IDs"}};
+constexpr Flag list_flags[] = {flag::format, {"quiet", 'q', "", "print only the IDs"}};
 
 // The spec's state, and what runc adds to it.
 void write_state(json::Writer& out, const oci::Container& container, oci::Status status,
@@ -62,7 +62,7 @@ std::string list_as_json(const std::string& root) {
 
 int list(const oci::Settings& settings, const Arguments& arguments) {
     const bool quiet = arguments.is_on("quiet");
-    if (arguments.choice("format", {"table", "json"}) == "json" && !quiet) {
+    if (wants_json(arguments) && !quiet) {
         sys::print(list_as_json(settings.root));
         return 0;
     }
