@@ -16,11 +16,6 @@ bool is_set(const std::optional<Number>& value) {
     return value.value_or(0) != 0;
 }
 
-// Old engines write -1 for "not set".
-bool has_swappiness(const Memory& memory) {
-    return memory.swappiness && *memory.swappiness != UINT64_MAX;
-}
-
 std::string number_or_max(std::int64_t value) {
     return value < 0 ? "max" : std::to_string(value);
 }
@@ -41,13 +36,6 @@ void add_unless_zero(Settings& out, const char* field, const char* file,
 }
 
 void check_memory(const Memory& memory) {
-    const std::pair<const char*, std::optional<std::int64_t>> amounts[] = {
-        {"memory.limit", memory.limit},
-        {"memory.reservation", memory.reservation},
-        {"memory.swap", memory.swap}};
-    for (const auto& [field, bytes] : amounts) {
-        if (bytes.value_or(0) < -1) refuse(field, "must be a number of bytes, or -1 for no limit");
-    }
     if (memory.swap.value_or(0) > 0 && *memory.swap < memory.limit.value_or(0)) {
         refuse("memory.swap", "counts memory and swap together, so cannot be below memory.limit");
     }
@@ -68,9 +56,7 @@ void add_v1_memory(Settings& out, const Memory& memory) {
     }
     add_unless_zero(out, "memory.reservation", "memory.soft_limit_in_bytes", memory.reservation);
     add_unless_zero(out, "memory.kernelTCP", "memory.kmem.tcp.limit_in_bytes", memory.kernel_tcp);
-    if (has_swappiness(memory)) {
-        add(out, "memory.swappiness", "memory.swappiness", memory.swappiness);
-    }
+    add(out, "memory.swappiness", "memory.swappiness", memory.swappiness);
     if (memory.disable_oom_killer.value_or(false)) {
         out.push_back({"memory.disableOOMKiller", "memory.oom_control", "1"});
     }
@@ -267,7 +253,7 @@ Settings v1_settings(const Resources& resources) {
 
 Settings v2_settings(const Resources& resources) {
     const std::pair<const char*, bool> v1_only[] = {
-        {"memory.swappiness", has_swappiness(resources.memory)},
+        {"memory.swappiness", resources.memory.swappiness.has_value()},
         {"memory.disableOOMKiller", resources.memory.disable_oom_killer.value_or(false)},
         {"cpu.realtimePeriod", is_set(resources.cpu.realtime_period)},
         {"cpu.realtimeRuntime", is_set(resources.cpu.realtime_runtime)},
