@@ -42,7 +42,7 @@ public:
     void on_forked(const sys::Process& init) override {
         container_.record().init = sys::identify(init.pid());
         container_.save();
-        container_.cgroup().add_init(init.pid());
+        container_.cgroup().add_to_resctrl(init.pid());
     }
 
     // Any earlier, the device rules could refuse the mounts. Hooks may add rules of their own.

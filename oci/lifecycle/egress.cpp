@@ -103,7 +103,7 @@ cgroup::Request proxy_cgroup(const cgroup::Request& container) {
 
 void end_proxy(const GuardedNetns& guard) {
     if (const sys::Process proxy = sys::find_process(guard.proxy)) egress::stop_proxy(proxy);
-    cgroup::open(guard.cgroup)->destroy();
+    cgroup::Cgroup(guard.cgroup).destroy();
 }
 
 GuardedNetns install(const EgressPlan& plan, const cgroup::Request& request,
@@ -124,13 +124,13 @@ GuardedNetns install(const EgressPlan& plan, const cgroup::Request& request,
         require_nobody_else(container, guard.inode,
                             "give the policy to the first container, or set egress.sharedNetns");
     }
-    const auto cgroups = cgroup::open(guard.cgroup);
-    cgroups->create(request);
-    egress::NewProxy proxy(plan.launch, netns, egress::open_log(plan.log), cgroups->entry());
+    cgroup::Cgroup cgroups(guard.cgroup);
+    cgroups.create(request);
+    egress::NewProxy proxy(plan.launch, netns, egress::open_log(plan.log), cgroups.entry());
     Undo stop([&] { egress::stop_proxy(proxy.process()); });
     guard.proxy = sys::identify(proxy.process().pid());
     guard.save(root);
-    if (cgroups->needs_adoption()) cgroups->adopt(request, proxy.process().pid());
+    if (cgroups.needs_adoption()) cgroups.adopt(request, proxy.process().pid());
     guard.certificate = proxy.start();
     guard.ready = true;
     guard.save(root);

@@ -50,7 +50,7 @@ void Container::save() const {
 }
 
 cgroup::Cgroup& Container::cgroup() const {
-    if (!cgroup_) cgroup_ = cgroup::open(record_.cgroup);
+    if (!cgroup_) cgroup_.emplace(record_.cgroup);
     return *cgroup_;
 }
 

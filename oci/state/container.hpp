@@ -1,6 +1,6 @@
 #pragma once
 
-#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -58,7 +58,7 @@ public:
 private:
     Folder folder_;
     Record record_;
-    mutable std::unique_ptr<cgroup::Cgroup> cgroup_;
+    mutable std::optional<cgroup::Cgroup> cgroup_;
 };
 
 }  // namespace stockade::oci

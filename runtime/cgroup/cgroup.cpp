@@ -150,7 +150,7 @@ void Cgroup::attach(pid_t pid) const {
     systemd::attach(location_, attach_below_, pid);
 }
 
-void Cgroup::add_init(pid_t pid) const {
+void Cgroup::add_to_resctrl(pid_t pid) const {
     if (location_.resctrl) resctrl::add(*location_.resctrl, pid);
 }
 

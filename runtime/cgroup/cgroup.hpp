@@ -1,9 +1,8 @@
 // A container's cgroups through their life, on v1, hybrid and v2 hosts and with every driver.
-// The order at create is: locate, save the location, create, entry or adopt, add_init, finish.
+// The order at create is: locate, save the location, create, entry or adopt, finish.
 #pragma once
 
 #include <cstdint>
-#include <memory>
 
 #include "runtime/cgroup/location.hpp"
 #include "runtime/sys/fd.hpp"
@@ -43,8 +42,8 @@ public:
     void adopt(const Request& request, pid_t pid);
     void attach(pid_t pid) const;
 
-    // Puts a process in the resctrl group, if there is one.
-    void add_init(pid_t pid) const;
+    // Does nothing without linux.intelRdt.
+    void add_to_resctrl(pid_t pid) const;
     // The remaining limits, the device rules and the ownership.
     void finish(const Request& request) const;
     // Changes what `resources` sets, except devices. A failure puts the old values back.
@@ -71,9 +70,5 @@ private:
     bool needs_adoption_ = false;
     std::string attach_below_;  // The sub-cgroup that attach() leads to.
 };
-
-inline std::unique_ptr<Cgroup> open(const Location& location) {
-    return std::make_unique<Cgroup>(location);
-}
 
 }  // namespace stockade::cgroup
