@@ -4,7 +4,12 @@
 set -euo pipefail
 project=$(dirname "$(realpath "$0")")/..
 
-if [ "${1:-}" != --built ]; then
+if [ $# != 0 ] && [ "$*" != --built ]; then
+  echo "usage: $0 (it builds Stockade and runs one container, and takes no arguments)" >&2
+  exit 2
+fi
+
+if [ $# = 0 ]; then
   "$project/contrib/install-packages.sh" build demo
   "$project/contrib/build.sh"
   # In a network namespace of its own, where a local web server can play the Internet.
@@ -52,14 +57,16 @@ ip address add 192.0.2.1/32 dev lo
 ip address add 192.0.2.2/32 dev lo
 busybox httpd -f -p 80 -h site &
 
-# The container has no network of its own, so the operator lets its proxy dial from here, as far
-# as the floor goes.
 jq -n --arg logs "$work/logs" '{
   logDir: $logs,
   egress: {hostUpstream: true},
   floor: {egress: "192.0.2.0/24:80"}
 }' >operator.json
 chmod 600 operator.json
+
+say "No engine gives this container a network, so the operator lets its proxy dial from the"
+echo "# host's (upstream=host), as far as the floor goes"
+show cat operator.json
 
 say "A bundle: a root filesystem, and a config with three annotations"
 show stockade spec
