@@ -35,6 +35,8 @@ def test_the_guide(podman: Podman, debian_image: str, runtime: Path, tmp_path: P
         assert outside.requests() == [f"https {API} /user Bearer {TOKEN}"] * 6
         assert set(outside.questions()) == {API}
 
+    for check in "landlock", "egress", "snapshots", "operator-config", "podman":
+        assert re.search(rf"^{check} +ok ", said.stdout, re.M)
     assert said.stdout.count("built and ran") == 6
     assert "my token is stockade-placeholder-" in said.stdout and TOKEN not in said.stdout
     assert "could not read /etc/shadow" in said.stdout and "could not call home" in said.stdout
