@@ -1,7 +1,10 @@
 #include "runtime/snapshot/records.hpp"
 
+#include <linux/magic.h>
+
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/mount.hpp"
 #include "runtime/sys/path.hpp"
 
 namespace stockade::snapshot {
@@ -64,15 +67,34 @@ std::string Layer::text() const {
     return out.line();
 }
 
-Anchor Anchor::at(const std::string& path) {
+Landmark Landmark::at(const std::string& path) {
     auto identity = identity_of(path);
     if (!identity) throw SysError(errno, "examine '{}'", path);
     return {path, std::move(*identity)};
 }
 
-bool Anchor::is_gone() const {
+bool Landmark::is_present() const {
+    return identity_of(path) == identity;
+}
+
+bool Landmark::is_missing() const {
     const auto now = identity_of(path);
     return now ? *now != identity : errno == ENOENT || errno == ENOTDIR;
+}
+
+Anchor Anchor::at(const std::string& path) {
+    Anchor anchor{Landmark::at(path)};
+    const Fd dir = sys::open_at(FdRef::cwd(), path, O_PATH | O_DIRECTORY);
+    if (sys::filesystem_type(dir) == TMPFS_MAGIC) return anchor;
+    const Fd mount = sys::enclosing_mount(dir);
+    anchor.volume = Landmark::at(sys::read_link(FdRef::cwd(), sys::descriptor_path(mount)));
+    return anchor;
+}
+
+bool Anchor::is_gone() const {
+    if (volume.path.empty()) return is_missing();
+    // Before and after, since it may be mounted or unmounted meanwhile.
+    return volume.is_present() && is_missing() && volume.is_present();
 }
 
 // The record is compared in full before it is used.
@@ -86,7 +108,8 @@ Work Work::read(std::string key, std::string_view text, const std::string& sourc
     require_known_version(root);
     return {.key = std::move(key),
             .state_dir = root.required("stateDir").string(),
-            .anchor = {root.required("anchor").string(), root.required("anchorId").string()},
+            .anchor = {{root.required("anchor").string(), root.required("anchorId").string()},
+                       {root["volume"].string(), root["volumeId"].string()}},
             .from = root["from"].string(),
             .parent = read_parent(root),
             .owners = Owners::read(root),
@@ -99,6 +122,7 @@ std::string Work::text() const {
     out.object([&] {
         out.field("version", store_format).field("stateDir", state_dir);
         out.field("anchor", anchor.path).field("anchorId", anchor.identity);
+        out.field("volume", anchor.volume.path).field("volumeId", anchor.volume.identity);
         out.field("from", from).field("parent", parent).field("base", base);
         out.field("ephemeral", ephemeral);
         owners.write(out);

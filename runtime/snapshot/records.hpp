@@ -31,10 +31,22 @@ struct Layer {
     std::string text() const;
 };
 
-// The directory whose removal tells that the engine has removed a container.
-struct Anchor {
+// A directory, told apart from any other that has its path later.
+struct Landmark {
     std::string path;
     std::string identity;  // Its inode and birth time, since inode numbers are soon reused.
+
+    static Landmark at(const std::string& path);
+    bool is_present() const;
+    // Neither this nor is_present() holds for one that cannot be examined.
+    bool is_missing() const;
+};
+
+// The directory whose removal tells that the engine has removed a container.
+struct Anchor : Landmark {
+    // The root of the mount that holds it. While that is away, the anchor is only out of sight.
+    // Empty for a tmpfs, whose files go with it.
+    Landmark volume;
 
     static Anchor at(const std::string& path);
     bool is_gone() const;

@@ -191,7 +191,8 @@ std::optional<Work> Store::find_work(const std::string& key) const {
     const Lock lock(*this);
     const std::string path = "work/" + key + "/meta.json";
     const auto content = sys::read_file_if_exists(folder_, path);
-    if (!content) return std::nullopt;
+    // An empty record is what a crash left of writes that had not begun, or were ephemeral.
+    if (!content || content->empty()) return std::nullopt;
     return Work::read(key, *content, path_of(path));
 }
 

@@ -51,11 +51,13 @@ void require_same_request(const Work& known, const Work& wanted) {
         throw Error("its key in the snapshot store is taken by container '{}'",
                     known.container_id());
     }
-    if (known.from != wanted.from || wanted.ephemeral) {
+    const bool same_root = known.anchor.identity == wanted.anchor.identity;
+    if (!same_root || known.from != wanted.from || wanted.ephemeral) {
         throw Error(
-            "the store holds the writes of an earlier container '{0}' with another snapshot "
-            "annotation; 'stockade snapshot rm --container {0}' drops them",
-            known.container_id());
+            "the store holds the writes of an earlier container '{0}' {1}; 'stockade snapshot rm "
+            "--container {0}' drops them",
+            known.container_id(),
+            same_root ? "with another snapshot annotation" : "on storage that is not mounted");
     }
     require_same_owners(known.owners, wanted, "what it wrote earlier");
 }

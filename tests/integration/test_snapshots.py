@@ -114,6 +114,40 @@ def test_writes_outlive_the_unmounting_of_the_root(snapshots, mount, tmp_path):
     assert snapshots.contents("work") == []
 
 
+@pytest.mark.parametrize("through_link", [False, True])
+def test_writes_outlive_the_unmounting_of_the_engines_storage(snapshots, mount, tmp_path,
+                                                              through_link):
+    id, disk, storage = new_id(), tmp_path / "disk", tmp_path / "storage"
+    if subprocess.check_output(["stat", "-fc%T", tmp_path]) == b"tmpfs\n":
+        pytest.skip("needs a temporary folder on a disk")
+    disk.mkdir()
+    snapshots.bundle.rootfs.rename(disk / "rootfs")
+    (tmp_path / "link").symlink_to(storage)
+    snapshots.bundle.config["root"]["path"] = str(
+        (tmp_path / "link" if through_link else storage) / "rootfs")
+    for expected in "x", "xx":
+        mount(storage, disk, None, host.MS_BIND)
+        assert snapshots.annotate("on").output("echo -n x >> /n; cat /n", id=id) == expected
+        host.unmount(storage)
+        assert snapshots("gc", "--format", "json").json()["containers"] == 0
+
+    # Another root in that place neither gets the writes nor ends them.
+    (storage / "rootfs").mkdir()
+    snapshots.runtime.refuses("run", "--bundle", snapshots.bundle.write(), id,
+                              saying="storage that is not mounted")
+    snapshots("save", id, "rescued")
+    mount(storage, disk, None, host.MS_BIND)
+    assert snapshots.output("rescued", "cat /n") == "xx"
+    shutil.rmtree(disk / "rootfs")
+    assert snapshots("gc", "--format", "json").json()["containers"] == 1
+
+
+def test_a_record_that_a_power_cut_left_empty_is_collected(snapshots):
+    snapshots.annotate("on").run("true")
+    next(snapshots.store.glob("local/work/*/meta.json")).write_text("")
+    assert snapshots("gc", "--format", "json").json()["containers"] == 1
+
+
 def test_one_id_on_two_roots_has_two_sets_of_writes(snapshots, make_bundle):
     id = new_id()
     for bundle in snapshots.bundle, make_bundle():
