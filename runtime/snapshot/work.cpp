@@ -1,6 +1,7 @@
 #include "runtime/snapshot/work.hpp"
 
 #include <sys/file.h>
+#include <unistd.h>
 
 #include <cstdio>
 
@@ -60,6 +61,15 @@ void require_same_request(const Work& known, const Work& wanted) {
             same_root ? "with another snapshot annotation" : "on storage that is not mounted");
     }
     require_same_owners(known.owners, wanted, "what it wrote earlier");
+}
+
+// Written in place, since a rename would cost each start a second flush. The store's lock keeps
+// readers away, and a crash leaves the file whole or empty.
+void write_first_record(const Store& store, const Work& work) {
+    const std::string path = folder_of(work) + "/meta.json";
+    const Fd file = sys::open_at(store.folder(), path, O_WRONLY | O_CREAT | O_EXCL, 0600);
+    sys::write_all(file, work.text(), store.path_of(path));
+    if (!work.ephemeral) sys::check(::fsync(file.get()), "flush '{}'", store.path_of(path));
 }
 
 // An overlay's root shows the attributes of the upper directory, so it takes those of `model`.
@@ -132,11 +142,7 @@ Attached attach(const Store& store, Work wanted, const Base& base) {
     Undo forget([&] {
         if (!known) remove_files(store, folder);
     });
-    if (!known) {
-        sys::replace_file(store.folder(), folder + "/meta.json", wanted.text(), 0600,
-                          wanted.ephemeral ? sys::Durability::cached : sys::Durability::flushed);
-    }
-
+    if (!known) write_first_record(store, wanted);
     const Work& work = known ? *known : wanted;
     Attached attached{.upper = store.path_of(folder + "/upper"),
                       .work = store.path_of(folder + "/work")};
