@@ -187,6 +187,30 @@ def test_paths_beyond_path_max_and_odd_attributes_survive(snapshots, tmp_path):
             if name.startswith("user.")} == odd
 
 
+def test_gnu_tar_unpacks_any_name_without_a_warning(snapshots, tmp_path):
+    container = snapshots.annotate("on").start()
+    work = root_of(container) / "work"
+    work.mkdir()
+    for name in map(os.fsdecode, NAMES):
+        (work / name).write_text("data")
+        os.setxattr(work / name, "user.a", b"\0\n=")
+        os.symlink(name, work / f"{name}.soft")
+        os.link(work / name, work / f"{name}.hard")
+        with open(work / f"{name}.holes", "wb") as file:
+            file.truncate(1 << 20)
+    snapshots("save", container.id, "s")
+    snapshots("export", "s", tmp_path / "s.tar")
+    for locale in "C", "C.UTF-8":
+        (tmp_path / locale).mkdir()
+        result = subprocess.run(["tar", "--xattrs", "--warning=no-timestamp", "-C",
+                                 tmp_path / locale, "-xf", tmp_path / "s.tar"],
+                                capture_output=True, env={**os.environ, "LC_ALL": locale})
+        assert (result.returncode, result.stderr) == (0, b"")
+        assert describe(tmp_path / locale / "work") == describe(work)
+    snapshots("import", tmp_path / "s.tar", "t")
+    assert snapshots.tree("t") == describe(root_of(container))
+
+
 def test_ids_in_capabilities_and_acls_follow_the_mapping(snapshots, tmp_path):
     container = snapshots.annotate("on").start()
     os.setxattr(root_of(container) / "etc/passwd", "security.capability", NET_RAW)

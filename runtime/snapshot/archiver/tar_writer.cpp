@@ -21,13 +21,35 @@ std::string pax_record(std::string_view key, std::string_view value) {
     return std::to_string(length) + rest;
 }
 
-// libarchive 3.6 cuts the name of a sparse file to what a ustar header holds. `header` is its
-// pax block, records and ustar block; a further record, which overrides, gives the whole name.
-std::string with_sparse_name(const std::string& header, std::string_view name) {
+// GNU tar warns of each of these, and no reader needs them: all take a name that is not UTF-8 as
+// bytes, and an attribute has a SCHILY record too, which is exact unless its name needs escapes.
+bool is_needless(std::string_view key) {
+    return key == "hdrcharset" ||
+           (key.starts_with("LIBARCHIVE.xattr.") && key.find('%') == std::string_view::npos);
+}
+
+std::string needed_records(std::string_view records) {
+    std::string kept;
+    while (!records.empty()) {
+        const size_t key = records.find(' ') + 1;
+        const auto record =
+            records.substr(0, text::to_integer<size_t>(records.substr(0, key - 1)).value());
+        if (!is_needless(record.substr(key, record.find('=') - key))) kept += record;
+        records.remove_prefix(record.size());
+    }
+    return kept;
+}
+
+// `header` is the entry's ustar block, after a pax block and its records if it needs any.
+std::string mend_header(const std::string& header, archive_entry* entry) {
+    if (header.size() == tar_block) return header;
     std::string block = header.substr(0, tar_block);
     const auto size = text::to_integer<size_t>(block.substr(size_offset, size_digits), 8);
-    std::string records =
-        header.substr(tar_block, size.value()) + pax_record("GNU.sparse.name", name);
+    std::string records = needed_records(std::string_view(header).substr(tar_block, size.value()));
+    // libarchive 3.6 cuts the name of a sparse file to what ustar holds. A later record overrides.
+    if (archive_entry_sparse_count(entry) > 0) {
+        records += pax_record("GNU.sparse.name", archive_entry_pathname(entry));
+    }
     block.replace(size_offset, size_digits, fmt::format("{:011o}", records.size()));
     block.replace(checksum_offset, checksum_width, checksum_width, ' ');
     unsigned sum = 0;
@@ -87,14 +109,10 @@ void TarWriter::check(la_ssize_t result) const {
 }
 
 void TarWriter::begin(archive_entry* entry) {
-    if (archive_entry_sparse_count(entry) == 0) {
-        check(archive_write_header(tar_.get(), entry));
-        return;
-    }
     check(archive_write_finish_entry(tar_.get()));
     held_header_.emplace();
     check(archive_write_header(tar_.get(), entry));
-    const std::string header = with_sparse_name(*held_header_, archive_entry_pathname(entry));
+    const std::string header = mend_header(*held_header_, entry);
     held_header_.reset();
     check(archive_write_data(file_.get(), header.data(), header.size()));
 }
