@@ -8,6 +8,7 @@
 #include "oci/state/egress_records.hpp"
 #include "runtime/egress/companion.hpp"
 #include "runtime/egress/grants.hpp"
+#include "runtime/egress/limits.hpp"
 #include "runtime/egress/log_files.hpp"
 #include "runtime/egress/netns.hpp"
 #include "runtime/egress/restrictions.hpp"
@@ -92,13 +93,25 @@ void require_nobody_else(const Container& container, ino_t netns, const std::str
     }
 }
 
+bool limits_memory(const cgroup::Resources& resources) {
+    return resources.memory.limit > 0 ||
+           std::ranges::any_of(resources.unified, [](const auto& setting) {
+               return setting.first == "memory.max" && setting.second != "max";
+           });
+}
+
 // Beside the container's, so that it is counted with the pod but outlives any one container.
 cgroup::Request proxy_cgroup(const cgroup::Request& container) {
     const std::string path = container.path.substr(0, container.path.find_last_not_of('/') + 1);
-    return {.driver = container.driver,
-            .id = container.id + "-egress",
-            .path = path.empty() ? "" : path + "-egress",
-            .rootless = container.rootless};
+    cgroup::Request request{.driver = container.driver,
+                            .id = container.id + "-egress",
+                            .path = path.empty() ? "" : path + "-egress",
+                            .rootless = container.rootless};
+    // The proxy must be no way round a limit. Without one, the controller may not be ours to use.
+    if (limits_memory(container.resources)) {
+        request.resources.memory.limit = egress::limits::memory_bytes;
+    }
+    return request;
 }
 
 void end_proxy(const GuardedNetns& guard) {

@@ -7,7 +7,8 @@ namespace stockade::egress::limits {
 
 inline constexpr size_t connections = 4096;
 inline constexpr size_t names = 65'536;
-inline constexpr size_t header_bytes = size_t{64} << 10;  // An HTTP header or a TLS hello.
+inline constexpr size_t header_bytes = size_t{64} << 10;   // An HTTP header or a TLS hello.
+inline constexpr size_t memory_bytes = size_t{512} << 20;  // With its sockets' buffers.
 inline constexpr size_t pending_lookups = 256;
 inline constexpr int handshake_ms = 10'000;
 // How long a client may be silent where its first bytes decide nothing.

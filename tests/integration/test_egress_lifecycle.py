@@ -274,3 +274,15 @@ def test_doctor_tries_the_proxy(runtime, rootless_runtime, tmp_path):
     assert "the proxy starts" in row(runtime) and "the proxy starts" in row(rootless_runtime)
     runtime.program = shutil.copy(runtime.program, tmp_path)
     assert "stockade-egress is in neither" in row(runtime)
+
+
+@pytest.mark.parametrize("limit", [None, 64 << 20])
+def test_the_proxy_is_no_way_round_a_memory_limit(pod, limit):
+    bundle = pod.bundle("api.example.com")
+    bundle.linux.setdefault("resources", {})["memory"] = {"limit": limit}
+    bundle.start()
+    [proxy] = proxies()
+    groups = host.cgroups_of(proxy)
+    file = (groups["memory"] / "memory.limit_in_bytes" if host.cgroup_mode() != "v2"
+            else groups[""] / "memory.max")
+    assert (file.exists() and file.read_text() == f"{512 << 20}\n") == bool(limit)
