@@ -56,7 +56,7 @@ void JailEgress::adjust(jail::Plan& plan) {
     egress::restrict_process(plan);
     if (certificates_.empty()) return;
     sys::make_directories(sys::parent_of(certificates_), 0700);
-    egress::write_certificates(certificates_, "");
+    egress::write_certificates(certificates_);
     egress::mount_certificates(plan, certificates_);
     egress::set_variables(plan, egress::secret_variables(launch_.secrets));
 }

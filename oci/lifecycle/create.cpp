@@ -133,7 +133,6 @@ void fill_folder(const Prepared& prepared, const Container& container) {
         sys::make_directory(folder.fd(), file::mount_point, 0700);
     }
     prepare_notification(container);
-    write_egress_files(prepared.egress, container);
     container.save();
     // The next save replaces the file, and leaves this content under the second name.
     sys::check(::linkat(folder.fd().get(), file::state, folder.fd().get(), file::spare_state, 0),
@@ -190,6 +189,7 @@ Created create(const Settings& settings, const CreateRequest& request,
     Undo discard([&] { destroy(container); });
     const std::string memory =
         prepared.policies.snapshot ? attach_snapshot(prepared, container) : "";
+    write_egress_files(prepared.egress, container, prepared.plan.root.value());
     container.cgroup().create(prepared.cgroup);
     Fd terminal = request.restore != nullptr || !memory.empty()
                       ? resume_init(settings, prepared, request, container, memory)

@@ -13,6 +13,7 @@
 #include "runtime/egress/netns.hpp"
 #include "runtime/egress/restrictions.hpp"
 #include "runtime/egress/trust.hpp"
+#include "runtime/snapshot/tree.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/log.hpp"
 #include "runtime/sys/path.hpp"
@@ -71,13 +72,23 @@ std::string engine_resolv_conf(const jail::Plan& plan) {
     std::string content;
     if (!plan.root) return content;
     for (const jail::Mount& mount : plan.root->mounts) {
-        if (mount.kind != jail::Mount::Kind::bind || mount.destination != "/etc/resolv.conf")
+        if (mount.kind != jail::Mount::Kind::bind || mount.destination != "/etc/resolv.conf") {
             continue;
+        }
         const auto file =
             sys::open_regular_in_root(sys::open_directory(FdRef::cwd(), "/"), mount.source);
         content = file ? sys::read_all(file, mount.source) : "";
     }
     return content;
+}
+
+Fd open_as_seen(const jail::Root& root, const std::string& path) {
+    if (!root.overlay) {
+        return sys::open_regular_in_root(sys::open_directory(FdRef::cwd(), root.path), path);
+    }
+    std::vector<std::string> layers = root.overlay->lowers;
+    layers.insert(layers.begin(), root.overlay->upper);
+    return snapshot::open_merged(layers, path);
 }
 
 void require_nobody_else(const Container& container, ino_t netns, const std::string& why) {
@@ -250,10 +261,13 @@ EgressPlan plan_egress(const std::string& root, const std::string& id, const bun
     return result;
 }
 
-void write_egress_files(const EgressPlan& egress, const Container& container) {
+void write_egress_files(const EgressPlan& egress, const Container& container,
+                        const jail::Root& root) {
     if (egress.variables.empty()) return;
-    egress::write_certificates(sys::join_path(container.folder().path(), certificates_file),
-                               container.record().rootfs, container.spec().linux.mount_label);
+    egress::write_certificates(
+        sys::join_path(container.folder().path(), certificates_file),
+        [&](const std::string& path) { return open_as_seen(root, path); },
+        container.spec().linux.mount_label);
 }
 
 void attach_egress(const EgressPlan& egress, const cgroup::Request& container_cgroup,

@@ -23,8 +23,9 @@ struct EgressPlan {
 EgressPlan plan_egress(const std::string& root, const std::string& id, const bundle::Spec& spec,
                        const bundle::Policies& policies, jail::Plan& plan);
 
-// Before the container's first process: the files that its plan mounts.
-void write_egress_files(const EgressPlan& egress, const Container& container);
+// Before the container's first process, once `root` has its snapshot: the files that it mounts.
+void write_egress_files(const EgressPlan& egress, const Container& container,
+                        const jail::Root& root);
 // Once that process has its namespaces, and before any hook runs.
 void attach_egress(const EgressPlan& egress, const cgroup::Request& container_cgroup,
                    const Container& container, const sys::Process& init);

@@ -6,7 +6,6 @@
 #include "runtime/egress/grants.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
-#include "runtime/sys/path.hpp"
 
 namespace stockade::egress {
 namespace {
@@ -19,14 +18,10 @@ constexpr std::string_view bundle_variables[] = {
     "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "PIP_CERT",
 };
 
-std::string usual_certificates(const std::string& rootfs) {
-    if (!rootfs.empty()) {
-        const Fd root = sys::open_directory(FdRef::cwd(), rootfs);
-        for (const char* path : certificate_bundles) {
-            if (const Fd file = sys::open_regular_in_root(root, path)) {
-                return sys::read_all(file, path);
-            }
-        }
+std::string usual_certificates(const OpenInImage& open_in_image) {
+    for (const char* path : certificate_bundles) {
+        const Fd file = open_in_image ? open_in_image(path) : Fd();
+        if (file) return sys::read_all(file, path);
     }
     return sys::read_file(FdRef::cwd(), find_trusted_certificates());
 }
@@ -70,9 +65,9 @@ void mount_certificates(jail::Plan& plan, const std::string& path) {
     }
 }
 
-void write_certificates(const std::string& path, const std::string& rootfs,
+void write_certificates(const std::string& path, const OpenInImage& open_in_image,
                         const std::string& selinux_label) {
-    sys::create_file(FdRef::cwd(), path, usual_certificates(rootfs) + "\n");
+    sys::create_file(FdRef::cwd(), path, usual_certificates(open_in_image) + "\n");
     sys::check(::chmod(path.c_str(), 0644), "make '{}' readable", path);
     if (!selinux_label.empty() &&
         ::setxattr(path.c_str(), "security.selinux", selinux_label.c_str(), selinux_label.size(),

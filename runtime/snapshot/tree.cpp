@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <deque>
 #include <set>
 
 #include "runtime/sys/file.hpp"
@@ -42,7 +43,6 @@ std::uint64_t measure(const Node& node, Inodes& linked) {
 }  // namespace
 
 Node Node::of_layers(std::vector<Fd> layers) {
-    allow_many_descriptors();
     Node root;
     root.files_ = std::move(layers);
     root.status_ = sys::status_of(root.files_.at(0));
@@ -96,6 +96,7 @@ Fd Node::open_content() const {
 }
 
 std::vector<std::string> Node::names() const {
+    if (parent_ == nullptr) allow_many_descriptors();
     return explain([&] {
         if (engine_upper_) return sys::list_directory(engine_upper_);
         std::vector<std::string> all;
@@ -160,6 +161,35 @@ bool Node::find_in_engine(const Node& parent) {
         if (!opaque_) engine_upper_ = std::move(upper);
     }
     return true;
+}
+
+Fd open_merged(const std::vector<std::string>& folders, const std::string& path) {
+    constexpr int max_links = 40;
+    std::vector<Fd> roots;
+    roots.reserve(folders.size());
+    for (const std::string& each : folders) {
+        roots.push_back(sys::open_at(FdRef::cwd(), each, O_PATH | O_DIRECTORY));
+    }
+    std::deque<Node> way;  // From the root. A deque, since each node points to the one before.
+    way.push_back(Node::of_layers(std::move(roots)));
+    std::string rest = path;
+    for (int links = 0; !rest.empty();) {
+        const std::string name = rest.substr(0, rest.find('/'));
+        rest.erase(0, name.size() + 1);
+        if (!way.back().is_directory()) return {};
+        if (name == ".." && way.size() > 1) way.pop_back();
+        if (name.empty() || name == "." || name == "..") continue;
+        auto next = way.back().child(name);
+        if (!next) return {};
+        if (!S_ISLNK(next->status().st_mode)) {
+            way.push_back(std::move(*next));
+            continue;
+        }
+        if (++links > max_links) return {};
+        rest.insert(0, next->link_target() + "/");
+        while (rest.starts_with('/') && way.size() > 1) way.pop_back();
+    }
+    return S_ISREG(way.back().status().st_mode) ? way.back().open_content() : Fd();
 }
 
 std::uint64_t measure(const Node& root) {

@@ -78,6 +78,10 @@ private:
     Fd engine_upper_;                 // Empty where the whole directory is taken.
 };
 
+// Opens the regular file that an overlay of `folders`, topmost first, would show at `path`, with
+// links followed inside it. Empty if there is none.
+Fd open_merged(const std::vector<std::string>& folders, const std::string& path);
+
 // What a tree takes in the store: each file's data in whole blocks, and a block at least.
 inline constexpr std::uint64_t block_size = 4096;
 std::uint64_t measure(const Node& root);

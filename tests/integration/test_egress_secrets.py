@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from harness.bundle import new_id
 from harness.egress import configure, net, proxies
 
 pytest_plugins = ["harness.egress"]
@@ -20,10 +21,10 @@ def grant(offline, runtime, tmp_path_factory):
     file = tmp_path_factory.mktemp("vault") / "token"
     file.write_text(VALUE + "\n")
 
-    def write(engine=None, **changes):
+    def write(engine=None, settings=None, **changes):
         secret = {"file": str(file), "header": "Authorization",
                   "hosts": ["api.example.com", "uncertified.example.com"], **changes}
-        configure(runtime, secrets={"api-token": secret}, engine=engine)
+        configure(runtime, secrets={"api-token": secret}, engine=engine, **settings or {})
         return file
 
     write()
@@ -85,6 +86,29 @@ def test_the_authority_is_good_for_the_secrets_hosts_alone(pod):
         "X509v3 Name Constraints: critical Permitted: DNS:api.example.com "
         "DNS:uncertified.example.com Excluded: IP:0.0.0.0/0.0.0.0 "
         "IP:0:0:0:0:0:0:0:0/0:0:0:0:0:0:0:0")
+
+
+def test_the_bundle_starts_with_what_a_snapshot_trusts(pod, grant, runtime):
+    grant(settings={"snapshots": {"enabled": True, "byName": True,
+                                  "store": str(runtime.folder / "store")}})
+    bundle = pod.bundle(POLICY)
+    bundle.mounts[:] = [each for each in bundle.mounts if each["destination"] != str(net.BUNDLE)]
+    usual = "/etc/ssl/certs/ca-certificates.crt"
+
+    def first_line(words, then="true", **options):
+        bundle.annotations["io.stockade.snapshot"] = words
+        return bundle.output(f"head -1 $SSL_CERT_FILE; {then}", **options)
+
+    (bundle.rootfs / usual[1:]).write_text("image\n")
+    (bundle.rootfs / "etc/ssl/cert.pem").write_text("second choice\n")
+    assert first_line("ephemeral save-on-exit=ca", f"echo snapshot > {usual}") == "image"
+    steps = [("snapshot", f"echo own > /root/ca; ln -s /root /d; ln -sf ../../../d/ca {usual}"),
+             ("own", f"rm {usual}"),
+             ("second choice", f"ln -s {usual} {usual}"),
+             ("second choice", "true")]
+    id = new_id()
+    for expected, then in steps:
+        assert first_line("from=ca", then, id=id) == expected
 
 
 def test_large_bodies_pass_through_the_opened_tls(pod):
