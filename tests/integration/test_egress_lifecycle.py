@@ -1,5 +1,6 @@
 """An egress policy through a container's life: set-up, pods, the proxy's jail, and clean-up."""
 
+import json
 import os
 import shutil
 import socket
@@ -9,6 +10,7 @@ import pytest
 
 from harness import UNPRIVILEGED, eventually, host, is_alive, process_status
 from harness.egress import KEY, configure, events, lend_host_programs, net, proxies
+from harness.formats import adopt_cgroups, filled, identity
 
 pytest_plugins = ["harness.egress"]
 pytestmark = pytest.mark.usefixtures("offline")
@@ -286,3 +288,25 @@ def test_the_proxy_is_no_way_round_a_memory_limit(pod, limit):
     file = (groups["memory"] / "memory.limit_in_bytes" if host.cgroup_mode() != "v2"
             else groups[""] / "memory.max")
     assert (file.exists() and file.read_text() == f"{512 << 20}\n") == bool(limit)
+
+
+def test_the_records_and_the_log_of_format_1(pod, runtime):
+    first = pod.start("api.example.com")
+    [proxy] = proxies()
+    log, inode = runtime.folder / "logs/old.egress.jsonl", os.stat(pod.netns).st_ino
+    facts = {"id": first.id, "netns": pod.netns, "inode": inode, "log": log,
+             "cgroups": adopt_cgroups(proxy), "proxy": json.dumps(identity(proxy)),
+             "init": json.dumps(identity(first.pid))}
+    log.write_text(filled("egress/log.jsonl"))
+    (runtime.root / first.id / "egress.json").write_text(filled("egress/egress.json", **facts))
+    (runtime.root / f".egress/{inode}.json").write_text(filled("egress/netns.json", **facts))
+
+    assert runtime("egress", "log", "--format", "json", first.id).stdout == log.read_text()
+    assert runtime("egress", "suggest", first.id).stdout.split() == [
+        "[2001:db8::1]:22", "api.example.com:443", "secret=token"]
+    assert "api.example.com" in runtime("inspect", first.id).stdout
+    assert first.exec("echo $TOKEN").stdout == "stockade-placeholder-1\n"
+    pod.bundle("other.example.com").refused("another egress policy")
+    assert pod.bundle().output(FETCH) == FETCHED
+    first.delete()
+    assert proxies() == pod.tables() == []

@@ -5,14 +5,13 @@ The files of tests/fixtures/format-1 never change. A new format gets a folder be
 import json
 import os
 import shutil
-from pathlib import Path
-from string import Template
 
 import pytest
 
-from harness import FIXTURES, RUNTIME, host
-
-FORMAT_1 = FIXTURES / "format-1"
+from harness import RUNTIME, host
+from harness.formats import FORMAT_1, adopt_cgroups, filled, identity
+from harness.jail import Jail, need_landlock
+from harness.snapshots import Snapshots
 
 
 def manage(container, runtime):
@@ -49,24 +48,18 @@ def test_the_build_that_created_it_may_be_gone(bundle, runtime, tmp_path):
 
 def rewrite_in_format_1(container):
     """Replaces what the build saved with the fixtures, filled in from the kernel alone."""
-    groups = host.cgroups_of(container.pid)
-    first = groups.get("freezer") or groups[""]
-    os.setxattr(first, "trusted.stockade.container", b"8f081681569e0402")
-    directories = [{"hierarchy": "" if host.cgroup_mode() == "v2" else path.parts[4],
-                    "path": str(path)}
-                   for path in dict.fromkeys([first, *groups.values()]) if path.is_dir()]
     programs = (container.bundle.rootfs / "bin").stat()
+    init = identity(container.pid)
     facts = {"id": container.id, "bundle": container.bundle.path, "pid": container.pid,
-             "start_time": host.read_process_file(container.pid, "stat").split(")")[-1].split()[19],
-             "boot_id": Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
-             "cgroups": json.dumps(directories), "device": programs.st_dev,
+             "start_time": init["startTime"], "boot_id": init["bootId"],
+             "cgroups": adopt_cgroups(container.pid), "device": programs.st_dev,
              "inode": programs.st_ino}
     folder = container.runtime.root / container.id
     for path in folder.glob("*.json"):
         path.unlink()
     shutil.copy(container.bundle.path / "config.json", folder)
-    for path in FORMAT_1.iterdir():
-        (folder / path.name).write_text(Template(path.read_text()).substitute(facts))
+    for path in FORMAT_1.glob("*.json"):
+        (folder / path.name).write_text(filled(path.name, **facts))
 
 
 def test_a_state_folder_of_format_1(bundle, runtime, tmp_path):
@@ -88,6 +81,62 @@ def test_an_operator_config_of_format_1(bundle, runtime):
     assert host.process_status(bundle.create().pid)["Seccomp"] == "0"
     runtime.set_operator_config((FORMAT_1 / "operator.json").read_text())
     assert host.process_status(bundle.create().pid)["Seccomp"] == "2"
+
+
+def test_a_learning_container_of_format_1(bundle, runtime):
+    need_landlock(2)
+    runtime.set_operator_config({"logDir": str(runtime.folder / "logs")})
+    bundle.annotations["io.stockade.landlock"] = "mode=learn"
+    container = bundle.start()
+    journal = runtime.folder / "logs/landlock/old"
+    journal.write_text(filled("learning/journal.jsonl"))
+    suggestion = runtime("landlock", "suggest", "old")
+    assert "cut short" in suggestion.stderr
+    assert suggestion.stdout == ("rx:/opt/job ro:/srv/input list:/home rw:/var/log/job rw:/work "
+                                 "connect:443 bind:8080 udp:53 udp-bind:0 udp-bind:5353\n")
+    (runtime.root / container.id / "learning.json").write_text(
+        filled("learning/learning.json", journal=journal))
+    container.exec("cat /etc/group")
+    assert "ro:/etc" in runtime("landlock", "suggest", "old").stdout
+    container.delete()
+    host.eventually(lambda: runtime.leftovers() == [], "the watchers to end")
+
+
+def test_a_container_with_a_snapshot_of_format_1(bundle, runtime):
+    snapshots = Snapshots(bundle)
+    container = snapshots.annotate("on").start("echo kept > /f")
+    container.wait()
+    [key] = snapshots.contents("work")
+    # A save that was killed when it had taken the writes, but not yet its name.
+    local, layer = snapshots.store / "local", "0" * 32
+    (local / "layers" / layer).mkdir()
+    (local / "work" / key / "upper").rename(local / "layers" / layer / "fs")
+    (local / "intent.json").write_text(filled("snapshot/intent.json", layer=layer, key=key))
+    (runtime.root / container.id / "snapshot.json").write_text(
+        filled("snapshot/snapshot.json", store=snapshots.store, key=key))
+    container.delete()
+    assert (snapshots.names(), snapshots.contents("work")) == (["old"], [])
+    assert snapshots.output("old", "cat /f") == "kept"
+
+
+def test_an_export_of_format_1(bundle):
+    snapshots = Snapshots(bundle)
+    snapshots("import", FORMAT_1 / "snapshot/export.tar.gz", "old")
+    look = "cat /data/file /data/link /data/old; ls /etc /root"
+    assert snapshots.output("old", look) == "two\ntwo\none\n/etc:\npasswd\n\n/root:\nnew"
+
+
+def test_a_checkpoints_record_of_format_1(bundle, runtime, tmp_path):
+    images = shutil.copytree(FORMAT_1 / "checkpoint", tmp_path / "images")
+    runtime.refuses("restore", "--detach", "--bundle", bundle.write(), "--image-path", images,
+                    "old", saying="saved under an egress policy")
+
+
+def test_a_jail_config_of_format_1(root, runtime):
+    jail = Jail(runtime)
+    config = filled("jail/config.json", secret=jail.secret(), shared=jail.shared)
+    for words, expected in (["read", "/s"], "ok"), (["memory"], "ok"), (["fork"], "EPERM"):
+        assert jail.attempt(*words, flags=["--config-fd", 0], input=config) == expected
 
 
 @pytest.mark.parametrize("words", [["state"], ["exec"], ["delete", "--force"]], ids=" ".join)
