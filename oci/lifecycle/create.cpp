@@ -43,6 +43,7 @@ public:
         container_.record().init = sys::identify(init.pid());
         container_.save();
         container_.cgroup().add_to_resctrl(init.pid());
+        flush_snapshot(prepared_);
     }
 
     // Any earlier, the device rules could refuse the mounts. Hooks may add rules of their own.

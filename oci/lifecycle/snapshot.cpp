@@ -22,7 +22,9 @@ bool has_run(const Folder& folder) {
 
 // Engines unmount a stopped container's root, as with fuse-overlayfs or ZFS. That must not pass for
 // the container's removal, so the folder that holds the mount point stands for it.
-snapshot::Anchor anchor_of(const snapshot::Base& base) {
+snapshot::Anchor anchor_of(const snapshot::Base& base, bool is_ephemeral) {
+    // Ephemeral writes end with the container, whatever becomes of its root.
+    if (is_ephemeral) return {{base.anchor_path()}};
     const bool comes_and_goes =
         base.upper.empty() && sys::is_mount_root(sys::open_at(FdRef::cwd(), base.rootfs, O_PATH));
     return snapshot::Anchor::at(comes_and_goes ? sys::parent_of(base.rootfs) : base.anchor_path());
@@ -110,13 +112,14 @@ std::string attach_snapshot(Prepared& prepared, const Container& container) {
         jail::Root& root = prepared.plan.root.value();
         const snapshot::Base base = snapshot::Base::at(root.path);
         const std::string state_dir = sys::real_path(container.folder().path());
+        const bool is_ephemeral = wanted.ephemeral && wanted.save_on_exit.empty();
         const snapshot::Work work{.key = snapshot::Work::key_for(state_dir, base.anchor_path()),
                                   .state_dir = state_dir,
-                                  .anchor = anchor_of(base),
+                                  .anchor = anchor_of(base, is_ephemeral),
                                   .from = wanted.from,
                                   .owners = owners_of(prepared.spec),
                                   .base = base.hint,
-                                  .ephemeral = wanted.ephemeral && wanted.save_on_exit.empty()};
+                                  .ephemeral = is_ephemeral};
         const SnapshotUse use{store.options(), wanted, work.key,
                               !snapshot::earlier_writes(store, work.key)};
         require_free_name(store, use);
@@ -130,6 +133,11 @@ std::string attach_snapshot(Prepared& prepared, const Container& container) {
                         std::move(attached.work), prepared.spec.linux.mount_label, work.ephemeral};
         return attached.memory;
     });
+}
+
+void flush_snapshot(const Prepared& prepared) {
+    const auto& overlay = prepared.plan.root.value().overlay;
+    if (overlay && !overlay->is_volatile) snapshot::flush_record(overlay->upper);
 }
 
 void release_snapshot(const Container& container) {

@@ -28,6 +28,8 @@ struct SnapshotUse {
 // resume from, or an empty string.
 std::string attach_snapshot(Prepared& prepared, const Container& container);
 
+// Waits for the disk, so call it while the container is busy setting itself up.
+void flush_snapshot(const Prepared& prepared);
 // Saves or discards the writes of a container whose processes have ended, as its policy says.
 void release_snapshot(const Container& container);
 

@@ -9,6 +9,7 @@
 #include "runtime/snapshot/collect.hpp"
 #include "runtime/snapshot/copy.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/path.hpp"
 #include "runtime/sys/undo.hpp"
 
 namespace stockade::snapshot {
@@ -41,10 +42,12 @@ void require_same_owners(const Owners& saved, const Work& work, std::string_view
         what, saved.describe(), work.owners.describe());
 }
 
-void put_on(const Store& store, Work& work, const std::string& reference) {
-    const Layer top = store.chain(reference).layers.front();
-    require_same_owners(top.owners, work, fmt::format("snapshot '{}'", reference));
-    work.parent = top.id;
+// Returns the layers that it then lies on.
+std::vector<Layer> put_on(const Store& store, Work& work, const std::string& reference) {
+    std::vector<Layer> layers = store.chain(reference).layers;
+    require_same_owners(layers[0].owners, work, fmt::format("snapshot '{}'", reference));
+    work.parent = layers[0].id;
+    return layers;
 }
 
 void require_same_request(const Work& known, const Work& wanted) {
@@ -52,24 +55,15 @@ void require_same_request(const Work& known, const Work& wanted) {
         throw Error("its key in the snapshot store is taken by container '{}'",
                     known.container_id());
     }
-    const bool same_root = known.anchor.identity == wanted.anchor.identity;
-    if (!same_root || known.from != wanted.from || wanted.ephemeral) {
+    const bool same_request = known.from == wanted.from && !wanted.ephemeral;
+    if (!same_request || known.anchor.identity != wanted.anchor.identity) {
         throw Error(
             "the store holds the writes of an earlier container '{0}' {1}; 'stockade snapshot rm "
             "--container {0}' drops them",
             known.container_id(),
-            same_root ? "with another snapshot annotation" : "on storage that is not mounted");
+            same_request ? "on storage that is not mounted" : "with another snapshot annotation");
     }
     require_same_owners(known.owners, wanted, "what it wrote earlier");
-}
-
-// Written in place, since a rename would cost each start a second flush. The store's lock keeps
-// readers away, and a crash leaves the file whole or empty.
-void write_first_record(const Store& store, const Work& work) {
-    const std::string path = folder_of(work) + "/meta.json";
-    const Fd file = sys::open_at(store.folder(), path, O_WRONLY | O_CREAT | O_EXCL, 0600);
-    sys::write_all(file, work.text(), store.path_of(path));
-    if (!work.ephemeral) sys::check(::fsync(file.get()), "flush '{}'", store.path_of(path));
 }
 
 // An overlay's root shows the attributes of the upper directory, so it takes those of `model`.
@@ -130,10 +124,12 @@ Attached attach(const Store& store, Work wanted, const Base& base) {
     const Fd turn = lock_work(store, wanted.key);
     const Store::Lock lock(store);
     const auto known = earlier_writes(store, wanted.key);
+    std::vector<Layer> layers;
     if (known) {
         require_same_request(*known, wanted);
+        layers = layers_below(store, *known);
     } else {
-        if (!wanted.from.empty()) put_on(store, wanted, wanted.from);
+        if (!wanted.from.empty()) layers = put_on(store, wanted, wanted.from);
         if (!sys::make_directory(store.folder(), folder, 0700)) {
             move(store, folder, "tmp/" + sys::random_hex(16));
             sys::make_directory(store.folder(), folder, 0700);
@@ -142,11 +138,11 @@ Attached attach(const Store& store, Work wanted, const Base& base) {
     Undo forget([&] {
         if (!known) remove_files(store, folder);
     });
-    if (!known) write_first_record(store, wanted);
+    // In place, since a rename would need a flush of its own. The lock keeps readers away.
+    if (!known) sys::create_file(store.folder(), folder + "/meta.json", wanted.text());
     const Work& work = known ? *known : wanted;
     Attached attached{.upper = store.path_of(folder + "/upper"),
                       .work = store.path_of(folder + "/work")};
-    const std::vector<Layer> layers = layers_below(store, work);
     for (const Layer& layer : layers) {
         attached.lowers.push_back(store.path_of("layers/" + layer.id + "/fs"));
     }
@@ -165,6 +161,11 @@ Attached attach(const Store& store, Work wanted, const Base& base) {
     }
     forget.commit();
     return attached;
+}
+
+void flush_record(const std::string& upper) {
+    const std::string path = sys::join_path(sys::parent_of(upper), "meta.json");
+    sys::check(::fsync(sys::open_at(FdRef::cwd(), path, O_RDONLY).get()), "flush '{}'", path);
 }
 
 void roll_back(const Store& store, Work work, const std::string& reference) {

@@ -29,6 +29,9 @@ IdleWork hold_idle(const Store& store, const std::string& key);
 // Finds the writes that `wanted` describes, or starts them on its `from`. The container must
 // hold them already, so that no other command takes them for idle.
 Attached attach(const Store& store, Work wanted, const Base& base);
+// Makes what attach() recorded for Attached::upper survive a power cut. It must precede any write
+// that is to be kept.
+void flush_record(const std::string& upper);
 
 // Drops a container's writes, and puts it on the snapshot `reference`.
 void roll_back(const Store& store, Work work, const std::string& reference);

@@ -142,6 +142,17 @@ def test_writes_outlive_the_unmounting_of_the_engines_storage(snapshots, mount, 
     assert snapshots("gc", "--format", "json").json()["containers"] == 1
 
 
+@pytest.mark.parametrize("words, flushes", [("on", 1), ("ephemeral", 0)])
+def test_create_flushes_only_the_record_of_kept_writes(snapshots, tmp_path, words, flushes):
+    snapshots("list")
+    trace = tmp_path / "trace"
+    snapshots.runtime.wrapper = ["strace", "-y", "-o", trace, "-E", "LSAN_OPTIONS=detect_leaks=0",
+                                 "-e", "trace=fsync,fdatasync,syncfs"]
+    snapshots.annotate(words).create()
+    calls = [line for line in trace.read_text().splitlines() if " = " in line]
+    assert ["/meta.json>" in call for call in calls] == [True] * flushes
+
+
 def test_a_record_that_a_power_cut_left_empty_is_collected(snapshots):
     snapshots.annotate("on").run("true")
     next(snapshots.store.glob("local/work/*/meta.json")).write_text("")
