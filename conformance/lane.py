@@ -28,7 +28,8 @@ CPU = "qemu64,+svm,+npt,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq,+rdrand"
 # QEMU translates a program anew for each address that it is loaded at, and `rep movs` by the byte.
 QUICK_BOOT = ("norandmaps clearcpuid=rep_good init_on_alloc=0 preempt=none mitigations=off"
               " cryptomgr.notests")
-PYTEST = "python3 -m pytest -p no:cacheprovider -q -rfEs"
+PYTEST = ("python3 -m pytest -p no:cacheprovider -p conformance.support.early_failures"
+          " -q -rfEs --tb=short --durations=10")
 # systemd enables only the cgroup v2 controllers that it uses, and tests leave the root alone.
 ENABLE_CONTROLLERS = ("(cd /sys/fs/cgroup; test ! -e cgroup.controllers ||"
                       " sed 's/[^ ]\\+/+&/g' cgroup.controllers > cgroup.subtree_control)\n")
@@ -86,7 +87,7 @@ def boot(options: argparse.Namespace, kernel: str, selinux: bool, command: str) 
     if not runtime.is_relative_to(PROJECT) and not runtime.is_relative_to("/usr"):
         shown.append(runtime.parent.parent)
     environment = {"STOCKADE": runtime, "STOCKADE_LANE": kernel, "PYTHONDONTWRITEBYTECODE": 1,
-                   "STOCKADE_TEST_PATIENCE": 600, "XDG_CACHE_HOME": images.cache_dir().parent}
+                   "STOCKADE_TEST_PATIENCE": 300, "XDG_CACHE_HOME": images.cache_dir().parent}
     print(f"== Linux {kernel} with {'SELinux' if selinux else 'AppArmor'}", flush=True)
     with tempfile.TemporaryDirectory(prefix="stockade-lane-") as share:
         job = Path(share) / ".job"

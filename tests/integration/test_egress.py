@@ -231,8 +231,13 @@ def test_the_log_as_a_table_is_followed_until_delete(pod, runtime, background):
 def test_the_log_is_bounded_and_counts_what_it_skips(pod, runtime):
     configure(runtime, logMaxBytes=8192)
     container = pod.start("none")
-    for number in range(1000):
-        assert pod.ask(f"n{number}.test")[0] == NXDOMAIN
+    # Many at a time, or a slow machine would never reach the rate at which the log skips.
+    with pod.socket(kind=socket.SOCK_DGRAM) as client:
+        client.connect((net.RESOLVER, 53))
+        for _ in range(20):
+            for number in range(50):
+                client.send(question(f"n{number}.test"))
+            assert {client.recv(512)[3] & 15 for _ in range(50)} == {NXDOMAIN}
     assert pod.await_event(kind="skipped")["skipped"] > 0
     container.delete()
     sizes = [file.stat().st_size for file in (runtime.folder / "logs").iterdir()]
