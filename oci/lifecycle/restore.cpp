@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sched.h>
 #include <sys/mount.h>
+#include <sys/prctl.h>
 
 #include <algorithm>
 #include <csignal>
@@ -18,6 +19,7 @@
 #include "runtime/sys/procfs.hpp"
 #include "runtime/sys/self.hpp"
 #include "runtime/sys/text.hpp"
+#include "runtime/sys/thread.hpp"
 #include "runtime/sys/undo.hpp"
 
 namespace stockade::oci {
@@ -57,6 +59,13 @@ void mount_root(const jail::Root& root, const std::string& place) {
                                  : sys::clone_tree(FdRef::cwd(), root.path, sys::Depth::recursive);
     sys::attach_tree(tree, sys::open_at(FdRef::cwd(), place, O_PATH));
     make_mount_points(root, tree);
+}
+
+// In CRIU's process too, from which the restored ones inherit what it does not save: the session
+// keyring and, in CRIU 3.17, no_new_privs.
+void apply_unsaved_layers(const jail::Plan& plan) {
+    if (!plan.keyring.empty()) sys::join_session_keyring(plan.keyring);
+    if (plan.no_new_privs) sys::check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "set no_new_privs");
 }
 
 // Returns the descriptors that CRIU is to have after the standard three.
@@ -204,6 +213,7 @@ Fd restore_init(const Settings& settings, const Prepared& prepared, const Handov
                                   [&] {
                                       supervision.join_cgroups();
                                       mount_root(*plan.root, options.root);
+                                      apply_unsaved_layers(plan);
                                   }};
     const std::vector<Fd> namespaces = add_namespaces(plan.namespaces, options);
     launch.descriptors.insert(launch.descriptors.end(), namespaces.begin(), namespaces.end());

@@ -7,7 +7,7 @@ import socket
 import subprocess
 
 import pytest
-from harness import Container, bind, eventually, host, tmpfs
+from harness import Container, bind, eventually, host, syscalls, tmpfs
 from harness.bundle import new_id
 from harness.snapshots import Snapshots, root_of
 
@@ -199,6 +199,21 @@ def test_the_jail_profile_survives(counter):
     status = host.process_status(restore(counter).pid)
     assert (status["Seccomp"], status["Seccomp_filters"], status["NoNewPrivs"]) == (
         "2", filters, "1")
+
+
+@pytest.mark.parametrize("protected", [True, False])
+def test_what_criu_does_not_save_comes_from_the_config(counter, protected):
+    counter.process["noNewPrivileges"] = protected
+    counter.process["args"][2] = counter.process["args"][2].replace(
+        "echo tick", "probe scheduling | grep keyring")
+    ours = str(host.libc("syscall", syscalls.number("keyctl"), 1, None))
+    first = counter.start()
+    count(first)
+    counter.runtime("checkpoint", first.id)
+    restored = restore(counter)
+    restored.await_output("keyring")
+    assert host.process_status(restored.pid)["NoNewPrivs"] == str(int(protected))
+    assert host.parse_status(restored.output())["keyring"] != ours
 
 
 def test_a_failure_of_criu_names_its_cause_and_leaves_things_as_they_were(counter):
