@@ -28,8 +28,8 @@ def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
     for item in items:
         if item.get_closest_marker("lane") and not IN_LANE:
             item.add_marker(pytest.mark.skip(reason="needs the guest: run conformance/lane.py"))
-        if IN_LANE and {"conda", "docker"} & set(item.fixturenames):
-            item.add_marker(pytest.mark.skip(reason="too slow under emulation"))
+        if IN_LANE and set(IMAGES) & set(item.fixturenames) and not item.get_closest_marker("lane"):
+            item.add_marker(pytest.mark.skip(reason="slow under emulation: run conformance/run.sh"))
         elif "conda" in item.fixturenames and not shutil.which("micromamba"):
             item.add_marker(pytest.mark.skip(reason="needs micromamba, for conda-forge's programs"))
 
