@@ -218,7 +218,9 @@ def test_a_cgroup_mount_shows_the_containers_own_group(bundle, own_namespace):
     bundle.linux["resources"] = {"pids": {"limit": 77}}
     bundle.mounts.append({"destination": "/sys/fs/cgroup", "type": "cgroup", "source": "cgroup",
                           "options": ["ro", "nosuid"]})
-    folder = "/sys/fs/cgroup" + ("" if cgroup_mode() == "v2" else "/pids")
+    # v2 shows the tree from the namespace's root, where the container's path leads to its group.
+    below = "$(cut -d: -f3- /proc/self/cgroup)" if cgroup_mode() == "v2" else "/pids"
+    folder = f"/sys/fs/cgroup{below}"
     assert bundle.output(f"cd {folder}; cat pids.max; mkdir sub || echo ro").split() == ["77", "ro"]
 
 
