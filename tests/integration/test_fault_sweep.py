@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import time
+import zlib
 from collections import Counter
 from pathlib import Path
 
@@ -225,6 +226,15 @@ class Sweep:
             subprocess.run(["nsenter", f"--net={self.network}", "nft", "flush", "ruleset"])
 
 
+def choose(faults, options):
+    """A fault's name decides its part, since two recordings may differ by a call or two."""
+    part, parts = options.part
+    faults = [each for each in faults if zlib.crc32(repr(each).encode()) % parts == part - 1]
+    if options.full:
+        return faults
+    return random.Random(options.seed).sample(faults, min(options.sample, len(faults)))
+
+
 @pytest.mark.parametrize("command", ["create", "start", "exec", "update", "delete"])
 @pytest.mark.parametrize("configure", [plain, user_namespace, annotated,
                                        pytest.param(systemd, marks=pytest.mark.systemd)])
@@ -236,21 +246,25 @@ def test_sweep(request, bundle, configure, command, capsys):
         attempt(NO_FAULT)
     faults = sweep.injector.possible_faults()
     options, possible = request.config.option, len(faults)
-    if not options.full:
-        faults = random.Random(options.seed).sample(faults, min(options.sample, possible))
-
+    faults = choose(faults, options)
     findings, outcomes = [], Counter()
-    for fault in faults:
+
+    def show(text):
+        if options.full or options.verbose > 0:
+            with capsys.disabled():
+                print(f"\n{configure.__name__} {command}: {text}", end="", flush=True)
+
+    for tried, fault in enumerate(faults, 1):
         try:
             attempt(fault)
             outcomes[sweep.outcome if sweep.injector.fired() else "not reached"] += 1
         except (AssertionError, subprocess.TimeoutExpired) as finding:
             findings.append(f"{' '.join(map(str, fault))}: {str(finding).splitlines()[0]}")
+            show(findings[-1])
             sweep.recover()
-    if options.full or options.verbose > 0:
-        with capsys.disabled():
-            print(f"\n{configure.__name__} {command}: {len(faults)} of {possible} faults, "
-                  f"{len(findings)} findings, {dict(outcomes)}")
+        if tried % 100 == 0:
+            show(f"{tried} of {len(faults)}")
+    show(f"{len(faults)} of {possible} faults, {len(findings)} findings, {dict(outcomes)} ")
     assert not findings, "\n".join(findings)
     assert outcomes["not reached"] < len(faults) / 2
 
