@@ -35,8 +35,11 @@ NewProxy::NewProxy(const Launch& launch, FdRef netns, const LogFiles& log,
 std::string NewProxy::start() {
     constexpr int patience_ms = 60'000;
     std::string answer(size_t{128} << 10, '\0');
-    const bool is_alive = ::send(control_.get(), "g", 1, MSG_NOSIGNAL) == 1;
-    if (is_alive && !sys::await_readable(control_, patience_ms)) {
+    // A proxy that has ended already may have left its reason.
+    if (::send(control_.get(), "g", 1, MSG_NOSIGNAL) < 0 && errno != EPIPE && errno != ECONNRESET) {
+        throw SysError(errno, "tell {} to start", companion_name);
+    }
+    if (!sys::await_readable(control_, patience_ms)) {
         throw Error("{} did not start in {} s", companion_name, patience_ms / 1000);
     }
     answer.resize(sys::receive_message(control_, answer).size);

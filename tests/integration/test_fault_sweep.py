@@ -17,7 +17,7 @@ import pytest
 
 from harness import bind, confinement, eventually, host, tmpfs
 from harness.bundle import Container, new_id
-from harness.faults import NO_FAULT, Injector
+from harness.faults import NO_FAULT, Fault, Injector
 
 # What only the inside can see. Landlock, where it applies, forbids reading /private.
 PROGRAM = ("cat /proc/sys/kernel/hostname /proc/sys/kernel/msgmax /sys/class/net/lo/flags "
@@ -267,6 +267,13 @@ def test_sweep(request, bundle, configure, command, capsys):
     show(f"{len(faults)} of {possible} faults, {len(findings)} findings, {dict(outcomes)} ")
     assert not findings, "\n".join(findings)
     assert outcomes["not reached"] < len(faults) / 2
+
+
+def test_a_proxy_that_cannot_be_told_to_start_fails_create(request, bundle):
+    annotated(bundle, request)
+    sweep = Sweep(bundle)
+    sweep.create(Fault("0", "sendto", 1, "EIO"))
+    assert sweep.outcome == "refused"
 
 
 def test_create_killed_at_a_random_moment(request, bundle, runtime):
