@@ -41,6 +41,7 @@ def test_podman_5(conda: Path, runtime: Path, busybox_layer: Path, tmp_path: Pat
 def test_ctr(ctr: Ctr, runtime: Path) -> None:
     advice = re.search("use: (ctr run .*)", run(runtime, "setup", "containerd").stdout)
     assert advice
-    said = Client(*shlex.split(advice[1]))("--rm", "--annotation=io.stockade.landlock=rx:/bin",
-                                           BUSYBOX, "a", "cat", "/etc/group", check=False)
+    said = Client(*shlex.split(advice[1]))(
+        "--rm", "--annotation=io.stockade.landlock=rx:/bin abi=2", BUSYBOX, "a", "cat",
+        "/etc/group", check=False)
     assert "Permission denied" in said.stderr
