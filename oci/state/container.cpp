@@ -14,11 +14,15 @@ namespace {
 // Escapes can make the state several times the size of the config that it came from.
 constexpr size_t max_state_size = 4 * sys::max_file_size;
 
-// The init process holds the FIFO open until it executes the program.
-bool is_at_barrier(const Folder& folder) {
+// The init process holds the FIFO open until it executes the program or ends. Start removes it.
+enum class StartFifo { held, let_go, removed };
+
+StartFifo probe_start_fifo(const Folder& folder) {
     const Fd fifo(::openat(folder.fd().get(), file::start_fifo, O_WRONLY | O_NONBLOCK | O_CLOEXEC));
-    if (!fifo && errno != ENOENT && errno != ENXIO) throw SysError(errno, "open the start FIFO");
-    return static_cast<bool>(fifo);
+    if (fifo) return StartFifo::held;
+    if (errno == ENXIO) return StartFifo::let_go;
+    if (errno == ENOENT) return StartFifo::removed;
+    throw SysError(errno, "open the start FIFO");
 }
 
 }  // namespace
@@ -60,8 +64,13 @@ Status Container::status(const sys::Process& init) const {
     // Without a cgroup, only the mark tells of a freeze.
     if (record_.cgroup.directories.empty()) thaw_if_abandoned(*this);
     if (cgroup().frozen() && !thaw_if_abandoned(*this)) return Status::paused;
-    if (!is_at_barrier(folder_)) return Status::running;
-    return sys::status_at(folder_.fd(), file::report) ? Status::created : Status::creating;
+    const StartFifo fifo = probe_start_fifo(folder_);
+    if (fifo == StartFifo::let_go && init.is_ending_without_exec()) return Status::stopped;
+    const bool is_creating = fifo == StartFifo::held && !sys::status_at(folder_.fd(), file::report);
+    // Without the lock, the files may be missing because a delete has overtaken us.
+    if (init.await_exit(0)) return Status::stopped;
+    if (fifo != StartFifo::held) return Status::running;
+    return is_creating ? Status::creating : Status::created;
 }
 
 bundle::Spec Container::spec() const {

@@ -67,4 +67,8 @@ bool is_frozen(const Directory& directory) {
     return try_read(directory.file("freezer.state")).value_or("THAWED\n") != "THAWED\n";
 }
 
+bool is_held_from_above(const Directory& directory) {
+    return !directory.is_v2() && try_read(directory.file("freezer.parent_freezing")) == "1\n";
+}
+
 }  // namespace stockade::cgroup::freezer

@@ -14,5 +14,7 @@ void thaw(const Directory& directory);
 
 // Also true while the processes are still stopping. False if the cgroup is gone.
 bool is_frozen(const Directory& directory);
+// Whether a v1 cgroup stays frozen whatever is written to it.
+bool is_held_from_above(const Directory& directory);
 
 }  // namespace stockade::cgroup::freezer

@@ -112,7 +112,9 @@ void Cgroup::freeze() const {
 void Cgroup::thaw() const {
     if (!frozen()) return;
     freezer::thaw(freezer());
-    if (frozen()) throw Error("a cgroup above '{}' is frozen", freezer().path);
+    if (freezer::is_held_from_above(freezer())) {
+        throw Error("a cgroup above '{}' is frozen", freezer().path);
+    }
 }
 
 bool Cgroup::frozen() const {

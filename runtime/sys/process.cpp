@@ -23,7 +23,11 @@ std::string boot_id() {
     return std::string(text::trim(read_file(FdRef::cwd(), "/proc/sys/kernel/random/boot_id")));
 }
 
-std::optional<std::uint64_t> start_time_of(pid_t pid) {
+// Counted from the state, which follows the name.
+enum class StatField : size_t { flags = 6, start_time = 19 };
+
+// Nothing if the process is gone.
+std::optional<std::uint64_t> read_stat(pid_t pid, StatField field) {
     const std::string path = fmt::format("/proc/{}/stat", pid);
     const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
     char line[1024];
@@ -32,9 +36,9 @@ std::optional<std::uint64_t> start_time_of(pid_t pid) {
     const std::string_view stat(line, check(size, "read '{}'", path));
     // The process chooses its name, so fields are counted from the last parenthesis.
     const auto fields = text::words(stat.substr(stat.rfind(')') + 1), " ");
-    constexpr size_t start_time_field = 19;
-    if (fields.size() <= start_time_field) throw Error("{}: too few fields", path);
-    return text::to_integer<std::uint64_t>(fields[start_time_field]);
+    const auto index = static_cast<size_t>(field);
+    if (fields.size() <= index) throw Error("{}: too few fields", path);
+    return text::to_integer<std::uint64_t>(fields[index]);
 }
 
 // Gives the child its descriptors, and returns the new number of `report`.
@@ -112,8 +116,27 @@ Fd Process::copy_descriptor(int number) const {
     return Fd(static_cast<int>(check(fd, "take a descriptor from process {}", pid_)));
 }
 
+bool Process::is_ending_without_exec() const {
+    constexpr std::uint64_t exiting = 0x4;        // PF_EXITING
+    constexpr std::uint64_t fork_no_exec = 0x40;  // PF_FORKNOEXEC
+    const auto flags = read_stat(pid_, StatField::flags);
+    return flags && (*flags & exiting) != 0 && (*flags & fork_no_exec) != 0;
+}
+
+bool Process::has_been_killed() const {
+    std::string status;
+    try {
+        status = read_file(FdRef::cwd(), fmt::format("/proc/{}/status", pid_));
+    } catch (const SysError& error) {
+        if (error.number() != ENOENT && error.number() != ESRCH) throw;
+    }
+    // The kernel never takes SIGKILL out of the set that the threads share.
+    const std::string pending(text::value_after(status, "ShdPnd:").value_or(""));
+    return (std::strtoull(pending.c_str(), nullptr, 16) & (1U << (SIGKILL - 1))) != 0;
+}
+
 ProcessIdentity identify(pid_t pid) {
-    const auto start_time = start_time_of(pid);
+    const auto start_time = read_stat(pid, StatField::start_time);
     if (!start_time) throw SysError(ESRCH, "identify process {}", pid);
     return {pid, *start_time, boot_id()};
 }
@@ -123,7 +146,7 @@ Process find_process(const ProcessIdentity& identity) {
     // Opened first: a match afterwards proves that the pidfd is of the same process.
     Process process = Process::open(identity.pid);
     if (!process || process.await_exit(0)) return {};
-    if (start_time_of(identity.pid) != identity.start_time) return {};
+    if (read_stat(identity.pid, StatField::start_time) != identity.start_time) return {};
     return boot_id() == identity.boot_id ? std::move(process) : Process();
 }
 

@@ -29,6 +29,9 @@ public:
     bool signal(int number) const;
     // Whether it ended within the time. A negative time is for ever.
     bool await_exit(int timeout_ms) const;
+    // These two hold from before it has ended, until it is reaped.
+    bool is_ending_without_exec() const;
+    bool has_been_killed() const;
     // Waits for a child of ours, and returns its wait status.
     int reap() const;
     // A copy of one of its descriptors.

@@ -169,6 +169,19 @@ def test_pause_and_resume(bundle):
     runtime.refuses("pause", id, saying="not running")
 
 
+@pytest.mark.cgroup("v1", "hybrid")
+def test_resume_fails_below_a_frozen_cgroup(bundle, runtime, parent):
+    bundle.linux["cgroupsPath"] = f"/{parent}/{new_id()}"
+    container = bundle.start()
+    state = host.CGROUP_ROOT / "freezer" / parent / "freezer.state"
+    state.write_text("FROZEN")
+    try:
+        runtime.refuses("resume", container.id, saying="a cgroup above")
+    finally:
+        state.write_text("THAWED")
+    assert container.status == "running"
+
+
 def test_ps(bundle):
     container = bundle.start(FAMILY)
     container.await_output("ready")

@@ -1,9 +1,11 @@
 """Concurrent commands, many containers, and a state folder that is full or damaged."""
 
+import contextlib
 import json
 import os
 import random
 import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -29,6 +31,39 @@ def test_of_simultaneous_commands_exactly_one_wins(bundle, runtime):
             assert container.status == status
         in_parallel(lambda _: container.delete(), range(6))
         assert runtime.leftovers() == []
+
+
+@contextlib.contextmanager
+def unable_to_end(container):
+    """The first process of a PID namespace ends only when all the others have been reaped."""
+    script = "import os, sys; os.fork() or os._exit(0); print(flush=True); input(); os.wait()"
+    with subprocess.Popen(["nsenter", "--no-fork", f"--pid=/proc/{container.pid}/ns/pid",
+                           sys.executable, "-c", script], stdin=subprocess.PIPE,
+                          stdout=subprocess.PIPE) as parent:
+        parent.stdout.readline()
+        try:
+            yield
+        finally:
+            parent.communicate(b"\n")
+
+
+def test_a_container_that_dies_before_start_is_never_shown_running(bundle):
+    container = bundle.create()
+    pid = container.pid
+    with unable_to_end(container):
+        container.kill()
+        eventually(lambda: container.status != "created")
+        assert host.is_alive(pid)
+        assert container.status == "stopped"
+
+
+def test_pause_does_not_hold_up_a_kill_that_it_races(bundle, runtime):
+    container = bundle.start()
+    with unable_to_end(container):
+        container.kill()
+        runtime("pause", container.id)
+        assert container.status == "running"
+    container.wait()
 
 
 # What each command does to a status when it succeeds. A failure changes nothing. A killed container

@@ -11,11 +11,14 @@ using oci::Status;
 int pause(const oci::Settings& settings, const Arguments& arguments) {
     const auto container =
         Container::open(settings.root, arguments.operands()[0], oci::Access::change);
-    if (const Status status = container.status();
+    const sys::Process init = container.init();
+    if (const Status status = container.status(init);
         status != Status::running && status != Status::created) {
         throw Error("container not running: {} is {}", container.id(), name_of(status));
     }
     container.cgroup().freeze();
+    // Kill takes no lock, so it may have found nothing to thaw. On v1 the frozen cannot die.
+    if (init.has_been_killed()) container.cgroup().thaw();
     return 0;
 }
 
