@@ -136,10 +136,10 @@ class Bench:
             for name in order.sample(list(jobs), len(jobs)):
                 if before:
                     before(name)
-                used, began = _children_cpu(), time.perf_counter()
+                used, began = children_cpu(), time.perf_counter()
                 jobs[name]()
                 walls[name].append((time.perf_counter() - began) * 1000)
-                cpus[name].append((_children_cpu() - used) * 1000)
+                cpus[name].append((children_cpu() - used) * 1000)
         self._add(title, "ms", {name: samples[1:] for name, samples in walls.items()})
         if cpu:
             self._add(title, "ms of CPU", {name: samples[1:] for name, samples in cpus.items()})
@@ -161,6 +161,6 @@ class Bench:
         self.rows.append(Row(self.subject, title, unit, medians, ratios))
 
 
-def _children_cpu() -> float:
+def children_cpu() -> float:
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime

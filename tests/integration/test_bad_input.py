@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from harness import host, tmpfs
+from harness import SANITIZED, host, tmpfs
 from harness.bundle import new_id
 
 MIB = 1 << 20
@@ -133,9 +133,9 @@ def peak_mib(runtime, tmp_path, *words, **options):
     return int((tmp_path / "peak").read_text()) / 1024
 
 
+@pytest.mark.skipif(SANITIZED, reason="ASan's own memory would count")
 def test_200_mb_of_any_input_is_refused_within_64_mib(bundle, runtime, background, tmp_path):
     container = bundle.start()
-    runtime.env["ASAN_OPTIONS"] = "quarantine_size_mb=0"  # Or freed memory would count.
     huge = bundle.path / "config.json"
     os.truncate(huge, 200_000_000)
     stream = background(["cat", huge], stdout=subprocess.PIPE).stdout

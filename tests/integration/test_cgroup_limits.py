@@ -160,7 +160,7 @@ def test_no_device_is_opened_while_the_rules_are_half_written(bundle, runtime, t
     bundle.linux["cgroupsPath"] = path = f"/{new_id()}"
     bundle.process["terminal"] = True
     # Holds the runtime, but not its child, between denying every device and allowing any.
-    runtime.wrapper = ["strace", "-o", tmp_path / "calls", "-E", "LSAN_OPTIONS=detect_leaks=0",
+    runtime.wrapper = ["strace", "-o", tmp_path / "calls",
                        "-P", f"/sys/fs/cgroup/devices{path}/devices.deny",
                        "--inject=write:delay_exit=1s"]
     assert bundle.output("tty") == "/dev/pts/0"

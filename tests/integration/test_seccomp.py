@@ -13,7 +13,7 @@ import socket
 
 import pytest
 
-from harness import RUNTIME, host, syscalls
+from harness import SANITIZED, host, syscalls
 from harness.bundle import new_id
 
 # They take no argument and change nothing, so any rule can be tried on them.
@@ -70,7 +70,7 @@ def test_a_profile_need_not_allow_the_calls_of_the_set_up(bundle, launch):
 @pytest.mark.parametrize("action", ["KILL_PROCESS", "ERRNO"])
 def test_a_profile_that_allows_nothing_fails_create(bundle, action):
     bundle.linux["seccomp"] = profile(default=action)
-    if action == "ERRNO" and b"__asan_init" in RUNTIME.read_bytes():
+    if action == "ERRNO" and SANITIZED:
         pytest.skip("under ASan a process that may not exit hangs instead of crashing")
     bundle.refused("seccomp")
 

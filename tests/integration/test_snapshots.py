@@ -146,8 +146,7 @@ def test_writes_outlive_the_unmounting_of_the_engines_storage(snapshots, mount, 
 def test_create_flushes_only_the_record_of_kept_writes(snapshots, tmp_path, words, flushes):
     snapshots("list")
     trace = tmp_path / "trace"
-    snapshots.runtime.wrapper = ["strace", "-y", "-o", trace, "-E", "LSAN_OPTIONS=detect_leaks=0",
-                                 "-e", "trace=fsync,fdatasync,syncfs"]
+    snapshots.runtime.wrapper = ["strace", "-y", "-o", trace, "-e", "trace=fsync,fdatasync,syncfs"]
     snapshots.annotate(words).create()
     calls = [line for line in trace.read_text().splitlines() if " = " in line]
     assert ["/meta.json>" in call for call in calls] == [True] * flushes

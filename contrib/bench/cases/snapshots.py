@@ -4,13 +4,13 @@ import json
 import os
 import tarfile
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from conformance.support import busybox
 from conformance.support.engines import BUSYBOX, Client, Podman
-from contrib.bench.harness import Bench, spawn
+from conformance.support.shell import Word
+from contrib.bench.harness import Bench, children_cpu, spawn
 
 ANNOTATION = "io.stockade.snapshot"
 FILE_COUNTS = 10_000, 100_000
@@ -96,27 +96,29 @@ def _commands(bench: Bench, podman: Podman, folder: Path, count: int) -> None:
     plain = _fill(podman, "plain", count)
     managed = _fill(podman, "managed", count, f"--annotation={ANNOTATION}=on")
     archive = folder / "layer.tar"
+    walls: dict[str, float] = {}
+    cpus: dict[str, float] = {}
 
-    def timed(job: Callable[[], object]) -> float:
+    def timed(name: str, client: Client, *words: Word) -> None:
         os.sync()
-        began = time.perf_counter()
-        job()
-        return (time.perf_counter() - began) * 1000
+        used, began = children_cpu(), time.perf_counter()
+        client(*words)
+        walls[name] = (time.perf_counter() - began) * 1000
+        cpus[name] = (children_cpu() - used) * 1000
 
-    times = {
-        "podman commit": timed(lambda: podman("commit", "-q", "plain", "localhost/committed")),
-        "save, no annotation": timed(lambda: ours("save", plain, "plain")),
-        "save, running": timed(lambda: ours("save", managed, "running")),
-    }
+    timed("podman commit", podman, "commit", "-q", "plain", "localhost/committed")
+    timed("save, no annotation", ours, "save", plain, "plain")
+    timed("save, running", ours, "save", managed, "running")
     podman("stop", "--time=0", "managed")
-    times["save, stopped"] = timed(lambda: ours("save", managed, "stopped"))
-    times["export"] = timed(lambda: ours("export", "stopped", archive))
-    times["import"] = timed(lambda: ours("import", archive, "imported"))
-    times["diff"] = timed(lambda: ours("diff", "stopped", "imported"))
+    timed("save, stopped", ours, "save", managed, "stopped")
+    timed("export", ours, "export", "stopped", archive)
+    timed("import", ours, "import", archive, "imported")
+    timed("diff", ours, "diff", "stopped", "imported")
     podman.remove_all()
     podman("rmi", "localhost/committed")
     ours("rm", "plain", "running", "stopped")
     ours("gc")
     ours("rm", "imported")
-    times["gc"] = timed(lambda: ours("gc"))
-    bench.record(f"{count:,} files of 1 KiB", "ms", times)
+    timed("gc", ours, "gc")
+    bench.record(f"{count:,} files of 1 KiB", "ms", walls)
+    bench.record(f"{count:,} files of 1 KiB", "ms of CPU", cpus)

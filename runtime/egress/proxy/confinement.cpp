@@ -43,6 +43,7 @@ seccomp::Filter proxy_filter() {
         return seccomp::Condition{index, seccomp::Operator::masked_equal, mask, value};
     };
     allow(allowed_calls, {});
+    allow("sigaltstack", {bits(0, 0, UINT64_MAX)});  // Only to ask, as ASan does at each throw.
     allow("mmap mprotect", {bits(2, 0, PROT_EXEC)});
     allow("ioctl", {bits(1, FIONBIO)});
     allow("prctl", {bits(0, PR_SET_DUMPABLE), bits(1, 0)});

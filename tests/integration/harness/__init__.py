@@ -2,8 +2,8 @@
 
 from .bundle import Bundle, Container, bind, tmpfs
 from .host import cgroup_mode, eventually, is_alive, process_status
-from .runtime import FIXTURES, PROBE, PROJECT, RUNTIME, UNPRIVILEGED, Result, Runtime
+from .runtime import FIXTURES, PROBE, PROJECT, RUNTIME, SANITIZED, UNPRIVILEGED, Result, Runtime
 
-__all__ = ["FIXTURES", "PROBE", "PROJECT", "RUNTIME", "UNPRIVILEGED", "Bundle", "Container",
-           "Result", "Runtime", "bind", "cgroup_mode", "eventually", "is_alive", "process_status",
-           "tmpfs"]
+__all__ = ["FIXTURES", "PROBE", "PROJECT", "RUNTIME", "SANITIZED", "UNPRIVILEGED", "Bundle",
+           "Container", "Result", "Runtime", "bind", "cgroup_mode", "eventually", "is_alive",
+           "process_status", "tmpfs"]

@@ -13,6 +13,7 @@ PROJECT = Path(__file__).resolve().parents[3]
 FIXTURES = PROJECT / "tests/fixtures"
 RUNTIME = Path(os.environ.get("STOCKADE", PROJECT / "build/bin/stockade")).absolute()
 PROBE = Path(os.environ.get("STOCKADE_PROBE", PROJECT / "build/tests/probe/probe")).absolute()
+SANITIZED = RUNTIME.exists() and b"__asan_init" in RUNTIME.read_bytes()
 
 UNPRIVILEGED = 65534  # The uid and gid of the rootless tests.
 SUBORDINATE_IDS = 200000  # The first of that user's 65536.
@@ -65,7 +66,10 @@ class Runtime:
         if self.user is not None:
             options.update(user=self.user, group=self.user, extra_groups=[])
         options = {"stdin": subprocess.DEVNULL, "cwd": self.folder, **options}
-        return subprocess.Popen(self.argv(*args), env={**self.env, **(env or {})}, **options)
+        env = {**self.env, **(env or {})}
+        if SANITIZED and {"strace", "inject"} & set(self.wrapper):
+            env["LSAN_OPTIONS"] = "detect_leaks=0"  # The check would have to trace it too.
+        return subprocess.Popen(self.argv(*args), env=env, **options)
 
     def __call__(self, *args, check=True, input=None, output=None, **options):
         """Runs a command, which must succeed unless `check` is false.
