@@ -25,6 +25,13 @@ StartFifo probe_start_fifo(const Folder& folder) {
     throw SysError(errno, "open the start FIFO");
 }
 
+// For a record that names no process. Create may have finished since it was read.
+bool was_abandoned(const Folder& folder) {
+    if (folder.is_busy()) return false;
+    const auto record = Container::read_record(folder);
+    return !record || record->init.pid == 0;
+}
+
 }  // namespace
 
 std::string_view name_of(Status status) {
@@ -59,7 +66,7 @@ cgroup::Cgroup& Container::cgroup() const {
 }
 
 Status Container::status(const sys::Process& init) const {
-    if (record_.init.pid == 0) return folder_.is_busy() ? Status::creating : Status::stopped;
+    if (record_.init.pid == 0) return was_abandoned(folder_) ? Status::stopped : Status::creating;
     if (!init) return Status::stopped;
     // Without a cgroup, only the mark tells of a freeze.
     if (record_.cgroup.directories.empty()) thaw_if_abandoned(*this);

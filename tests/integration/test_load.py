@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import random
+import signal
 import subprocess
 import sys
 import time
@@ -64,6 +65,27 @@ def test_pause_does_not_hold_up_a_kill_that_it_races(bundle, runtime):
         runtime("pause", container.id)
         assert container.status == "running"
     container.wait()
+
+
+def test_a_state_that_create_overtakes_is_not_stopped(bundle, runtime, background, tmp_path):
+    def held(options, *words, **streams):
+        """Stopped after its first such call. With -D the command is our child, not strace."""
+        log = tmp_path / f"{words[0]}.calls"
+        runtime.wrapper = ["strace", "-D", "-o", log, *options]
+        process = background(runtime.popen(*words, **streams))
+        runtime.wrapper = []
+        eventually(lambda: log.exists() and "stopped by SIGSTOP" in log.read_text())
+        return process
+
+    id = new_id()
+    create = held(["--inject=linkat:signal=STOP:when=1"], "create", "-b", bundle.write(), id,
+                  stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    state = held(["-P", runtime.root / id / "state.json", "--inject=close:signal=STOP:when=1"],
+                 "state", id, stdout=subprocess.PIPE)
+    for process in create, state:
+        process.send_signal(signal.SIGCONT)
+        assert process.wait() == 0
+    assert json.load(state.stdout)["status"] == "creating"
 
 
 # What each command does to a status when it succeeds. A failure changes nothing. A killed container
