@@ -37,6 +37,12 @@ std::string pass_barrier(const Folder& folder, const sys::Process& init, bool wa
                    [&] { hooks::await_unless_interrupted({result, init.pidfd()}); });
     }
     std::string failure = sys::read_all(result, file::result_fifo);
+    // First, or a process that never became the program would pass for running.
+    if (!failure.empty()) {
+        init.signal(SIGKILL);
+        constexpr int patience_ms = 5000;
+        init.await_exit(patience_ms);
+    }
     // The kernel may close the two FIFOs a moment apart, and the status must not lag.
     sys::remove_file(folder.fd(), file::start_fifo);
     return failure;
@@ -57,9 +63,6 @@ void start(Container& container, bool watches_interrupts) {
     require_firewall(container);
     const std::string failure = pass_barrier(container.folder(), init, watches_interrupts);
     if (!failure.empty()) {
-        init.signal(SIGKILL);
-        constexpr int patience_ms = 5000;
-        init.await_exit(patience_ms);
         if (failure.starts_with("hooks.")) log::attempt([&] { destroy(container); });
         throw Error("{}", failure);
     }

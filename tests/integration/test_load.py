@@ -53,9 +53,8 @@ def test_a_container_that_dies_before_start_is_never_shown_running(bundle):
     pid = container.pid
     with unable_to_end(container):
         container.kill()
-        eventually(lambda: container.status != "created")
+        assert eventually(lambda: {container.status} - {"created"}) == {"stopped"}
         assert host.is_alive(pid)
-        assert container.status == "stopped"
 
 
 def test_pause_does_not_hold_up_a_kill_that_it_races(bundle, runtime):

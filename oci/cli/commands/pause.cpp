@@ -18,7 +18,7 @@ int pause(const oci::Settings& settings, const Arguments& arguments) {
     }
     container.cgroup().freeze();
     // Kill takes no lock, so it may have found nothing to thaw. On v1 the frozen cannot die.
-    if (init.has_been_killed()) container.cgroup().thaw();
+    if (init.has_been_killed() || init.await_exit(0)) container.cgroup().thaw();
     return 0;
 }
 
