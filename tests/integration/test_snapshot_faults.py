@@ -7,7 +7,7 @@ import re
 import signal
 
 import pytest
-from harness import eventually, host
+from harness import SANITIZED, eventually, host
 from harness.bundle import new_id
 from harness.snapshots import Snapshots, archive, entry
 
@@ -106,7 +106,8 @@ def test_a_kill_loses_nothing(bundle, pytestconfig, command):
 @pytest.mark.parametrize("command", ["copy", "rename", "import", "rollback", "gc"])
 def test_no_space_at_any_call_loses_nothing(bundle, pytestconfig, command):
     scene = Scene(Snapshots(bundle))
-    points = [each for each in scene.points(command) if each[0] not in ("flock", "unlinkat")]
+    spared = ["flock", "unlinkat"] + ["write"] * SANITIZED  # UBSan probes memory with write.
+    points = [each for each in scene.points(command) if each[0] not in spared]
     random.Random(pytestconfig.option.seed).shuffle(points)
     for call, ordinal in points if pytestconfig.option.full else points[:4]:
         scene.prepare(command)
