@@ -56,6 +56,7 @@ def test_bash_has_job_control(podman: Podman, debian_image: str) -> None:
     terminal.expect("pong")
     terminal.type("\x1a")
     terminal.expect("Stopped")
+    terminal.expect("ready> ")
     terminal.type("fg\n")
     terminal.expect("pong/")
     terminal.type("ping\n")
