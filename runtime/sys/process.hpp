@@ -29,8 +29,9 @@ public:
     bool signal(int number) const;
     // Whether it ended within the time. A negative time is for ever.
     bool await_exit(int timeout_ms) const;
-    // These two hold from before it has ended, until it is reaped.
+    // Whether it has begun to exit, and has executed no program since its fork. False once reaped.
     bool is_ending_without_exec() const;
+    // Whether signal() or kill() gave it SIGKILL, also while it is frozen. False once reaped.
     bool has_been_killed() const;
     // Waits for a child of ours, and returns its wait status.
     int reap() const;
