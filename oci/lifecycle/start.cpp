@@ -37,7 +37,7 @@ std::string pass_barrier(const Folder& folder, const sys::Process& init, bool wa
                    [&] { hooks::await_unless_interrupted({result, init.pidfd()}); });
     }
     std::string failure = sys::read_all(result, file::result_fifo);
-    // First, or a process that never became the program would pass for running.
+    // It ends before the FIFO goes, or it would pass for the running program.
     if (!failure.empty()) {
         init.signal(SIGKILL);
         constexpr int patience_ms = 5000;
