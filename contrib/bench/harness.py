@@ -136,10 +136,9 @@ class Bench:
             for name in order.sample(list(jobs), len(jobs)):
                 if before:
                     before(name)
-                used, began = children_cpu(), time.perf_counter()
-                jobs[name]()
-                walls[name].append((time.perf_counter() - began) * 1000)
-                cpus[name].append((children_cpu() - used) * 1000)
+                wall, used = stopwatch(jobs[name])
+                walls[name].append(wall)
+                cpus[name].append(used)
         self._add(title, "ms", {name: samples[1:] for name, samples in walls.items()})
         if cpu:
             self._add(title, "ms of CPU", {name: samples[1:] for name, samples in cpus.items()})
@@ -161,6 +160,13 @@ class Bench:
         self.rows.append(Row(self.subject, title, unit, medians, ratios))
 
 
-def children_cpu() -> float:
+def stopwatch(job: Callable[[], object]) -> tuple[float, float]:
+    """The job's wall time and its children's CPU time, in ms."""
+    used, began = _children_cpu(), time.perf_counter()
+    job()
+    return (time.perf_counter() - began) * 1000, (_children_cpu() - used) * 1000
+
+
+def _children_cpu() -> float:
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     return usage.ru_utime + usage.ru_stime

@@ -3,14 +3,13 @@
 import json
 import os
 import tarfile
-import time
 from functools import partial
 from pathlib import Path
 
 from conformance.support import busybox
 from conformance.support.engines import BUSYBOX, Client, Podman
 from conformance.support.shell import Word
-from contrib.bench.harness import Bench, children_cpu, spawn
+from contrib.bench.harness import Bench, spawn, stopwatch
 
 ANNOTATION = "io.stockade.snapshot"
 FILE_COUNTS = 10_000, 100_000
@@ -101,10 +100,7 @@ def _commands(bench: Bench, podman: Podman, folder: Path, count: int) -> None:
 
     def timed(name: str, client: Client, *words: Word) -> None:
         os.sync()
-        used, began = children_cpu(), time.perf_counter()
-        client(*words)
-        walls[name] = (time.perf_counter() - began) * 1000
-        cpus[name] = (children_cpu() - used) * 1000
+        walls[name], cpus[name] = stopwatch(partial(client, *words))
 
     timed("podman commit", podman, "commit", "-q", "plain", "localhost/committed")
     timed("save, no annotation", ours, "save", plain, "plain")
