@@ -16,8 +16,8 @@
 #include "oci/snapshot_support.hpp"
 #include "runtime/cgroup/host.hpp"
 #include "runtime/egress/grants.hpp"
+#include "runtime/landlock/policy.hpp"
 #include "runtime/library/obstacles.hpp"
-#include "runtime/policy/landlock.hpp"
 #include "runtime/seccomp/builtin.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/landlock.hpp"
@@ -182,7 +182,7 @@ Diagnosis try_operator_config(const Settings& settings) {
     jail::Plan unused;
     bundle::apply_policies(unused, {.config = config});
     for (const policy::OperatorConfig::Profile& profile : config.profiles) {
-        if (profile.feature == policy::Feature::landlock) policy::parse_landlock(profile.policy);
+        if (profile.feature == policy::Feature::landlock) landlock::parse_policy(profile.policy);
     }
     egress::try_secrets(config);
     return fine(file.content.empty() ? "none at " + file.path : file.path);

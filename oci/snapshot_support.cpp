@@ -4,9 +4,9 @@
 
 #include "oci/lifecycle/policies.hpp"
 #include "oci/lifecycle/snapshot.hpp"
+#include "runtime/criu/criu.hpp"
 #include "runtime/jail/overlay.hpp"
 #include "runtime/library/obstacles.hpp"
-#include "runtime/snapshot/criu.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/self.hpp"
 
@@ -73,7 +73,7 @@ Diagnosis try_snapshots(const Settings& settings) {
 Diagnosis try_criu(const Settings& settings) {
     std::string program;
     try {
-        program = snapshot::find_criu(settings.criu);
+        program = criu::find_program(settings.criu);
     } catch (const Error& error) {
         return missing(error.what(), "sudo apt-get install criu");
     }

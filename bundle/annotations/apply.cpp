@@ -2,7 +2,7 @@
 
 #include "runtime/jail/harden.hpp"
 #include "runtime/jail/landlock.hpp"
-#include "runtime/policy/landlock.hpp"
+#include "runtime/landlock/policy.hpp"
 
 namespace stockade::bundle {
 
@@ -10,11 +10,11 @@ void apply_policies(jail::Plan& plan, const Policies& policies) {
     jail::harden(plan, policies.config.floor.jail, policies.jail);
     if (const auto& floor = policies.config.floor.landlock) {
         // An image that made /tmp a link to / would otherwise widen the floor's rw:/tmp.
-        jail::add_landlock(plan, policy::parse_landlock(*floor), /*follows_links=*/false);
+        jail::add_landlock(plan, landlock::parse_policy(*floor), /*follows_links=*/false);
     }
     if (!policies.landlock) return;
-    const policy::Landlock asked = policy::parse_landlock(*policies.landlock);
-    if (asked.mode == policy::Landlock::Mode::learn) {
+    const landlock::Policy asked = landlock::parse_policy(*policies.landlock);
+    if (asked.mode == landlock::Policy::Mode::learn) {
         jail::add_learning(plan, asked.origin);
     } else {
         jail::add_landlock(plan, asked);
@@ -23,7 +23,7 @@ void apply_policies(jail::Plan& plan, const Policies& policies) {
 
 bool is_learning(const Policies& policies) {
     return policies.landlock &&
-           policy::parse_landlock(*policies.landlock).mode == policy::Landlock::Mode::learn;
+           landlock::parse_policy(*policies.landlock).mode == landlock::Policy::Mode::learn;
 }
 
 }  // namespace stockade::bundle

@@ -3,10 +3,10 @@
 namespace stockade::cli {
 namespace {
 
-using snapshot::CriuOptions;
-using enum CriuOptions::Switch;
+using criu::Options;
+using enum criu::Options::Switch;
 
-constexpr std::pair<std::string_view, CriuOptions::Switch> switches[] = {
+constexpr std::pair<std::string_view, criu::Options::Switch> switches[] = {
     {"leave-running", leave_running},
     {"ext-unix-sk", external_unix_sockets},
     {"tcp-established", tcp_established},
@@ -17,8 +17,8 @@ constexpr std::pair<std::string_view, CriuOptions::Switch> switches[] = {
     {"link-remap", link_remap},
     {"lazy-pages", lazy_pages}};
 
-CriuOptions::CgroupMode cgroup_mode(const Arguments& arguments) {
-    using enum CriuOptions::CgroupMode;
+criu::Options::CgroupMode cgroup_mode(const Arguments& arguments) {
+    using enum criu::Options::CgroupMode;
     if (arguments.value("manage-cgroups-mode").value_or("").empty()) return usual;
     const std::string mode =
         arguments.choice("manage-cgroups-mode", {"soft", "full", "strict", "ignore"});
@@ -27,7 +27,7 @@ CriuOptions::CgroupMode cgroup_mode(const Arguments& arguments) {
     return mode == "strict" ? strict : ignore;
 }
 
-void read_page_server(const std::string& written, CriuOptions& options) {
+void read_page_server(const std::string& written, criu::Options& options) {
     const size_t colon = written.rfind(':');
     const auto port = text::to_integer<std::uint16_t>(written.substr(colon + 1));
     if (colon == std::string::npos || colon == 0 || !port || *port == 0) {
@@ -40,14 +40,14 @@ void read_page_server(const std::string& written, CriuOptions& options) {
 
 }  // namespace
 
-CriuOptions read_criu_options(const Arguments& arguments) {
+criu::Options read_criu_options(const Arguments& arguments) {
     const auto text = [&](std::string_view name) { return arguments.value(name).value_or(""); };
-    CriuOptions options{.images = text("image-path"),
-                        .work = text("work-path"),
-                        .parent = text("parent-path"),
-                        .cgroup_mode = cgroup_mode(arguments),
-                        .lsm_profile = text("lsm-profile"),
-                        .lsm_mount_context = text("lsm-mount-context")};
+    criu::Options options{.images = text("image-path"),
+                          .work = text("work-path"),
+                          .parent = text("parent-path"),
+                          .cgroup_mode = cgroup_mode(arguments),
+                          .lsm_profile = text("lsm-profile"),
+                          .lsm_mount_context = text("lsm-mount-context")};
     for (const auto& [name, value] : switches) {
         if (arguments.is_on(name)) options.switches.push_back(value);
     }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "oci/cli/arguments.hpp"
-#include "runtime/snapshot/criu.hpp"
+#include "runtime/criu/criu.hpp"
 
 namespace stockade::cli {
 
@@ -22,6 +22,6 @@ inline constexpr Flag empty_ns{"empty-ns", 0, "network",
 }  // namespace flag
 
 // Reads whichever of the two commands' flags were given. The images stay empty without a flag.
-snapshot::CriuOptions read_criu_options(const Arguments& arguments);
+criu::Options read_criu_options(const Arguments& arguments);
 
 }  // namespace stockade::cli

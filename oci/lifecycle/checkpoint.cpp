@@ -16,8 +16,6 @@
 namespace stockade::oci {
 namespace {
 
-using snapshot::CriuOptions;
-
 jail::Root root_of(const Container& container, bundle::Spec spec) {
     spec.linux.seccomp.reset();
     bundle::Options options{.id = container.id(), .bundle_dir = container.record().bundle};
@@ -28,7 +26,7 @@ jail::Root root_of(const Container& container, bundle::Spec spec) {
 }
 
 // CRIU knows a mount by where it really is, after the image's symbolic links.
-void add_external_mounts(const jail::Root& root, pid_t pid, CriuOptions& options) {
+void add_external_mounts(const jail::Root& root, pid_t pid, criu::Options& options) {
     const Fd inside = sys::open_at(FdRef::cwd(), fmt::format("/proc/{}/root", pid), O_PATH);
     for (const ExternalMount& mount : external_mounts(root)) {
         const Fd place = sys::find_in_root(inside, mount.destination, O_PATH);
@@ -41,7 +39,7 @@ void add_external_mounts(const jail::Root& root, pid_t pid, CriuOptions& options
     }
 }
 
-void add_externals(const Container& container, const bundle::Spec& spec, CriuOptions& options) {
+void add_externals(const Container& container, const bundle::Spec& spec, criu::Options& options) {
     for (const auto& [type, name] : {std::pair{CLONE_NEWNET, "net"}, {CLONE_NEWPID, "pid"}}) {
         if (!spec.linux.has_namespace(type) || spec.linux.creates_namespace(type)) continue;
         const Fd joined =
@@ -55,16 +53,16 @@ void add_externals(const Container& container, const bundle::Spec& spec, CriuOpt
 }
 
 // Without these CRIU fails late, and names no cause.
-void require_kernel_features(const std::string& criu, const CriuOptions& options) {
+void require_kernel_features(const std::string& criu, const criu::Options& options) {
     const auto require = [&](std::string_view flag, const std::string& feature) {
         if (sys::run_program(criu, {"criu", "check", "--feature", feature}).wait_status == 0)
             return;
         throw Error("{}: this kernel lacks what CRIU calls {}", flag, feature);
     };
-    if (options.operation == CriuOptions::Operation::pre_dump || !options.parent.empty()) {
+    if (options.operation == criu::Options::Operation::pre_dump || !options.parent.empty()) {
         require("--pre-dump and --parent-path", "mem_dirty_track");
     }
-    if (std::ranges::count(options.switches, CriuOptions::Switch::lazy_pages) > 0) {
+    if (std::ranges::count(options.switches, criu::Options::Switch::lazy_pages) > 0) {
         require("--lazy-pages", "uffd-noncoop");
     }
 }
@@ -81,9 +79,9 @@ void require_checkpointable(const Container& container) {
         throw Error("CRIU needs the host's root to save a container's memory");
 }
 
-void dump(const Settings& settings, const Container& container, CriuOptions options,
+void dump(const Settings& settings, const Container& container, criu::Options options,
           const std::function<void()>& while_held, Fd status) {
-    const std::string program = snapshot::find_criu(settings.criu);
+    const std::string program = criu::find_program(settings.criu);
     require_kernel_features(program, options);
     const bundle::Spec spec = container.spec();
     options.pid = container.record().init.pid;
@@ -97,7 +95,7 @@ void dump(const Settings& settings, const Container& container, CriuOptions opti
     write_image_records(options.images, container.record().streams,
                         {spec, saved_policies(container), container.record().has_egress});
 
-    snapshot::Criu({program}).run(options, [&](const snapshot::CriuNotice& notice) {
+    criu::Session({program}).run(options, [&](const criu::Notice& notice) {
         if (notice.stage == "post-dump" && while_held) while_held();
         if (notice.stage == "status-ready" && status) {
             sys::write_all(std::exchange(status, {}), std::string(1, '\0'), "--status-fd");
@@ -105,10 +103,11 @@ void dump(const Settings& settings, const Container& container, CriuOptions opti
     });
 }
 
-void checkpoint(const Settings& settings, Container& container, CriuOptions options, Fd status) {
+void checkpoint(const Settings& settings, Container& container, criu::Options options, Fd status) {
     require_checkpointable(container);
-    const bool ends = options.operation == CriuOptions::Operation::dump &&
-                      std::ranges::count(options.switches, CriuOptions::Switch::leave_running) == 0;
+    const bool ends =
+        options.operation == criu::Options::Operation::dump &&
+        std::ranges::count(options.switches, criu::Options::Switch::leave_running) == 0;
     if (ends && container.record().has_snapshot && SnapshotUse::read(container).policy.ephemeral) {
         throw Error(
             "an ephemeral container's files end with it, so it could not be restored; "

@@ -7,6 +7,7 @@
 #include "runtime/snapshot/records.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/format_version.hpp"
 #include "runtime/sys/json_reader.hpp"
 #include "runtime/sys/json_writer.hpp"
 #include "runtime/sys/path.hpp"
@@ -163,7 +164,7 @@ void require_protections(const std::string& images, const Confinement& confineme
         return;
     }
     const json::Document document(*content, path);
-    document.root().required("version").integer(protections_format, protections_format);
+    json::read_version(document.root(), protections_format);
     const std::vector<std::string> saved = document.root()["protections"].strings();
     const auto was_saved = [&](std::string_view each) {
         return std::ranges::find(saved, each) != saved.end();

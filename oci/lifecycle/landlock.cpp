@@ -4,6 +4,7 @@
 #include "runtime/landlock/record.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/format_version.hpp"
 #include "runtime/sys/json_reader.hpp"
 #include "runtime/sys/json_writer.hpp"
 #include "runtime/sys/path.hpp"
@@ -45,9 +46,7 @@ void watch(const Container& container, FdRef listener) {
                                   sys::join_path(folder.path(), file::learning),
                                   json::Encoding::any_bytes);
     const json::Node root = document.root();
-    if (root.required("version").as<int>() != learning_version) {
-        root["version"].reject("written by a newer stockade");
-    }
+    json::read_version(root, learning_version);
     landlock::start_watcher(listener, {root.required("journal").string(),
                                        root.required("maxBytes").as<std::uint64_t>()});
 }

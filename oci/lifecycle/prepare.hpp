@@ -8,8 +8,8 @@
 #include "oci/lifecycle/handover.hpp"
 #include "oci/settings.hpp"
 
-namespace stockade::snapshot {
-struct CriuOptions;
+namespace stockade::criu {
+struct Options;
 }
 
 namespace stockade::oci {
@@ -22,7 +22,7 @@ struct CreateRequest {
     bool no_new_keyring = false;
     Handover handover;
     // Saved processes take the place of the program, and run at once.
-    const snapshot::CriuOptions* restore = nullptr;
+    const criu::Options* restore = nullptr;
 };
 
 // Every decision about a new container. Nothing of it exists yet.

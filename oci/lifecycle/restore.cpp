@@ -25,8 +25,6 @@
 namespace stockade::oci {
 namespace {
 
-using snapshot::CriuOptions;
-
 constexpr const char* root_folder = "criu-root";
 
 // CRIU brings back the content of a tmpfs, but expects the mount points on the root and on binds.
@@ -69,7 +67,7 @@ void apply_unsaved_layers(const jail::Plan& plan) {
 }
 
 // Returns the descriptors that CRIU is to have after the standard three.
-std::vector<Fd> add_namespaces(const jail::Namespaces& namespaces, CriuOptions& options) {
+std::vector<Fd> add_namespaces(const jail::Namespaces& namespaces, criu::Options& options) {
     std::vector<Fd> inherited;
     for (const auto& [type, path] : namespaces.join) {
         if (type == CLONE_NEWNET || type == CLONE_NEWPID) {
@@ -88,7 +86,7 @@ std::vector<Fd> add_namespaces(const jail::Namespaces& namespaces, CriuOptions& 
     return inherited;
 }
 
-void add_streams_and_mounts(const jail::Root& root, CriuOptions& options) {
+void add_streams_and_mounts(const jail::Root& root, criu::Options& options) {
     const std::vector<std::string> streams = read_streams(options.images);
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO && fd < std::ssize(streams); ++fd) {
         if (streams[fd].starts_with("pipe:")) {
@@ -107,7 +105,7 @@ void add_streams_and_mounts(const jail::Root& root, CriuOptions& options) {
 }
 
 // The processes go where CRIU itself was put, whatever cgroups they had before.
-void add_cgroup_roots(pid_t criu, CriuOptions& options) {
+void add_cgroup_roots(pid_t criu, criu::Options& options) {
     const std::string lines = sys::read_file(FdRef::cwd(), fmt::format("/proc/{}/cgroup", criu));
     for (std::string_view line : text::words(lines, "\n")) {
         line.remove_prefix(line.find(':') + 1);
@@ -181,13 +179,13 @@ jail::Report report_of(const jail::Plan& plan) {
 
 }  // namespace
 
-CriuOptions restore_options(const CriuOptions* given, const std::string& memory,
-                            const Container& container) {
-    CriuOptions options = given != nullptr ? *given : CriuOptions{};
+criu::Options restore_options(const criu::Options* given, const std::string& memory,
+                              const Container& container) {
+    criu::Options options = given != nullptr ? *given : criu::Options{};
     if (options.images.empty() && !memory.empty()) {
         // Others share these images, so nothing may be written to them.
         options.images = memory;
-        options.switches = {CriuOptions::Switch::file_locks};
+        options.switches = {criu::Options::Switch::file_locks};
         if (options.work.empty()) options.work = sys::join_path(container.folder().path(), "criu");
     }
     if (options.images.empty()) options.images = "checkpoint";
@@ -195,9 +193,9 @@ CriuOptions restore_options(const CriuOptions* given, const std::string& memory,
 }
 
 Fd restore_init(const Settings& settings, const Prepared& prepared, const Handover& handover,
-                Container& container, jail::Supervision& supervision, CriuOptions options) {
+                Container& container, jail::Supervision& supervision, criu::Options options) {
     const jail::Plan& plan = prepared.plan;
-    options.operation = CriuOptions::Operation::restore;
+    options.operation = criu::Options::Operation::restore;
     add_streams_and_mounts(*plan.root, options);
     require_protections(options.images,
                         {prepared.spec, prepared.policies, prepared.egress.is_guarded},
@@ -207,24 +205,23 @@ Fd restore_init(const Settings& settings, const Prepared& prepared, const Handov
     sys::make_directory(container.folder().fd(), root_folder, 0700);
     options.root = sys::real_path(sys::join_path(container.folder().path(), root_folder));
 
-    snapshot::Criu::Launch launch{snapshot::find_criu(settings.criu),
-                                  {FdRef(0), FdRef(1), FdRef(2)},
-                                  supervision.cgroup,
-                                  [&] {
-                                      supervision.join_cgroups();
-                                      mount_root(*plan.root, options.root);
-                                      apply_unsaved_layers(plan);
-                                  }};
+    criu::Session::Launch launch{
+        criu::find_program(settings.criu), {FdRef(0), FdRef(1), FdRef(2)}, supervision.cgroup, [&] {
+            supervision.join_cgroups();
+            mount_root(*plan.root, options.root);
+            apply_unsaved_layers(plan);
+        }};
     const std::vector<Fd> namespaces = add_namespaces(plan.namespaces, options);
     launch.descriptors.insert(launch.descriptors.end(), namespaces.begin(), namespaces.end());
 
     sys::Process init;
     Fd terminal;
     {
-        snapshot::Criu criu(launch);
-        if (supervision.holds_setup) supervision.on_setup_started(sys::Process::open(criu.pid()));
-        add_cgroup_roots(criu.pid(), options);
-        criu.run(options, [&](snapshot::CriuNotice& notice) {
+        criu::Session session(launch);
+        if (supervision.holds_setup)
+            supervision.on_setup_started(sys::Process::open(session.pid()));
+        add_cgroup_roots(session.pid(), options);
+        session.run(options, [&](criu::Notice& notice) {
             if (notice.stage == "setup-namespaces") {
                 init = sys::Process::open(notice.pid);
                 supervision.on_forked(init);
@@ -234,7 +231,7 @@ Fd restore_init(const Settings& settings, const Prepared& prepared, const Handov
                 terminal = std::move(notice.attached);
             } else if (notice.stage == "pre-resume" && supervision.barrier != nullptr) {
                 for (const pid_t pid : processes_of(container)) {
-                    if (pid != criu.pid()) ::kill(pid, SIGSTOP);
+                    if (pid != session.pid()) ::kill(pid, SIGSTOP);
                 }
             }
         });

@@ -104,10 +104,10 @@ std::string save_by_copy(const Settings& settings, const Container& container, D
     {
         const Freeze freeze(container);
         if (with_memory) {
-            snapshot::CriuOptions options{.images = draft.path() + "/criu",
-                                          .work = sys::join_path(container.folder().path(), "criu"),
-                                          .switches = {snapshot::CriuOptions::Switch::leave_running,
-                                                       snapshot::CriuOptions::Switch::file_locks}};
+            criu::Options options{.images = draft.path() + "/criu",
+                                  .work = sys::join_path(container.folder().path(), "criu"),
+                                  .switches = {criu::Options::Switch::leave_running,
+                                               criu::Options::Switch::file_locks}};
             dump(settings, container, std::move(options), [&] { layer = copy(); });
         } else {
             layer = copy();

@@ -6,6 +6,7 @@
 #include "runtime/snapshot/collect.hpp"
 #include "runtime/snapshot/work.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/format_version.hpp"
 #include "runtime/sys/log.hpp"
 #include "runtime/sys/mount.hpp"
 #include "runtime/sys/path.hpp"
@@ -68,7 +69,7 @@ SnapshotUse SnapshotUse::read(const Container& container) {
                                   sys::join_path(folder.path(), snapshot::holder_file),
                                   json::Encoding::any_bytes);
     const json::Node root = document.root();
-    root.required("version").integer(1, state_format);
+    json::read_version(root, state_format);
     return {
         .store = {root.required("store").string(), root["namespace"].string(),
                   root["maxBytes"].optional<std::uint64_t>()},

@@ -4,6 +4,7 @@
 
 #include "oci/state/record.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/format_version.hpp"
 #include "runtime/sys/json_reader.hpp"
 #include "runtime/sys/json_writer.hpp"
 #include "runtime/sys/path.hpp"
@@ -28,9 +29,7 @@ auto load_file(const std::string& path, const Decode& decode)
     const auto text = sys::read_file_if_exists(FdRef::cwd(), path);
     if (!text) return std::nullopt;
     const json::Document document(*text, path, json::Encoding::any_bytes);
-    if (document.root().required("version").integer<int>() > egress_format) {
-        throw NewerFormat("{}: written by a later version of stockade", path);
-    }
+    json::read_version(document.root(), egress_format);
     return decode(document.root());
 }
 

@@ -1,5 +1,6 @@
 #include "oci/state/record.hpp"
 
+#include "runtime/sys/format_version.hpp"
 #include "runtime/sys/json_reader.hpp"
 #include "runtime/sys/json_writer.hpp"
 
@@ -31,10 +32,7 @@ std::string encode_record(const Record& record) {
 Record decode_record(std::string_view text, const std::string& source) {
     const json::Document document(text, source, json::Encoding::any_bytes);
     const json::Node root = document.root();
-    if (const int version = root.required("version").integer<int>(1); version > state_format) {
-        throw NewerFormat("{}: version: format {} is from a later release; this one reads up to {}",
-                          source, version, state_format);
-    }
+    json::read_version(root, state_format);
     const json::Node init = root.required("init");
     Record record{.id = root.required("id").string(),
                   .bundle = root.required("bundle").string(),

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "runtime/cgroup/cgroup.hpp"
-#include "runtime/sys/error.hpp"
+#include "runtime/sys/format_version.hpp"
 #include "runtime/sys/process.hpp"
 
 namespace stockade::oci {
@@ -33,12 +33,6 @@ struct Record {
     bool has_snapshot = false;
     std::vector<std::string> streams;  // Its standard three, by the names that CRIU needs.
     std::string notify_socket;         // The caller's NOTIFY_SOCKET.
-};
-
-// A later release wrote the state. Unlike a damaged one, it is not ours to discard.
-class NewerFormat : public Error {
-public:
-    using Error::Error;
 };
 
 std::string encode_record(const Record& record);

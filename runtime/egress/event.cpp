@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/sys/format_version.hpp"
 #include "runtime/sys/json_reader.hpp"
 #include "runtime/sys/json_writer.hpp"
 #include "runtime/sys/text.hpp"
@@ -54,9 +55,7 @@ std::string Event::encode() const {
 Event Event::decode(std::string_view line, const std::string& source) {
     const json::Document document(line, source);
     const json::Node root = document.root();
-    if (root["version"].integer<int>() != log_version) {
-        root["version"].reject("written by a version of stockade that this one cannot read");
-    }
+    json::read_version(root, log_version);
     return {
         .time = root["time"].string(),
         .container = root["container"].string(),

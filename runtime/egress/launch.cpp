@@ -1,6 +1,7 @@
 #include "runtime/egress/launch.hpp"
 
 #include "runtime/sys/error.hpp"
+#include "runtime/sys/format_version.hpp"
 #include "runtime/sys/json_reader.hpp"
 #include "runtime/sys/json_writer.hpp"
 
@@ -66,9 +67,7 @@ std::string Launch::encode() const {
 Launch Launch::decode(std::string_view text) {
     const json::Document document(text, "the proxy's settings", json::Encoding::any_bytes);
     const json::Node root = document.root();
-    if (root["version"].integer<int>() != protocol_version) {
-        throw Error("stockade and stockade-egress are of different versions");
-    }
+    json::read_version(root, protocol_version);
     return {.owner = root["owner"].string(),
             .policies = {read_policy(root["floor"]), read_policy(root["policy"]),
                          root["trusted"].boolean()},

@@ -24,8 +24,8 @@ void guard_ports(Plan& plan) {
 
 }  // namespace
 
-void add_landlock(Plan& plan, const policy::Landlock& policy, bool follows_links) {
-    if (policy.mode == policy::Landlock::Mode::learn) {
+void add_landlock(Plan& plan, const landlock::Policy& policy, bool follows_links) {
+    if (policy.mode == landlock::Policy::Mode::learn) {
         throw Error("{}: mode=learn enforces nothing, and is for a container's annotation alone",
                     policy.origin);
     }

@@ -3,8 +3,8 @@
 
 #include "runtime/jail/plan.hpp"
 
-namespace stockade::policy {
-struct Landlock;
+namespace stockade::landlock {
+struct Policy;
 }
 
 namespace stockade::jail {
@@ -12,7 +12,7 @@ namespace stockade::jail {
 // Adds a policy, which narrows any that the plan has. With `follows_links` off, a rule whose path
 // leads through a symbolic link counts as missing: for rules that must hold against the root's
 // author. Learning is refused, since it needs a supervisor; see add_learning().
-void add_landlock(Plan& plan, const policy::Landlock& policy, bool follows_links = true);
+void add_landlock(Plan& plan, const landlock::Policy& policy, bool follows_links = true);
 
 // Adds a ruleset that is already fitted to this kernel.
 void add_ruleset(Plan& plan, landlock::Ruleset ruleset);

@@ -9,7 +9,7 @@ namespace {
 namespace ll = sys::landlock;
 using Presence = PathRule::Presence;
 
-[[noreturn]] void refuse(const policy::Landlock& policy, const ll::Rights& lacking, int abi) {
+[[noreturn]] void refuse(const Policy& policy, const ll::Rights& lacking, int abi) {
     const std::string best_effort =
         policy.is_json ? R"("mode": "best-effort")" : "'mode=best-effort'";
     // A lower ABI sheds file rights, but none that was asked for by name.
@@ -37,19 +37,19 @@ std::string describe_lack(const ll::Rights& rights, int kernel_abi) {
         if ((rights.*right.kind & right.bit) != 0) needed = right.linux_version;
     }
     return fmt::format("{} (needs Linux {}; this kernel has Landlock ABI {})",
-                       text::join(policy::names_of(rights), ", "), needed, kernel_abi);
+                       text::join(names_of(rights), ", "), needed, kernel_abi);
 }
 
-Ruleset compile(const policy::Landlock& policy, int kernel_abi) {
+Ruleset compile(const Policy& policy, int kernel_abi) {
     const ll::Rights available = ll::rights_of(kernel_abi);
     Ruleset ruleset{.origin = policy.origin,
                     .kernel_abi = kernel_abi,
                     .handled = policy.handled.within(available),
                     .dropped = policy.handled.without(available)};
-    if (ruleset.dropped.any() && policy.mode != policy::Landlock::Mode::best_effort) {
+    if (ruleset.dropped.any() && policy.mode != Policy::Mode::best_effort) {
         refuse(policy, ruleset.dropped, kernel_abi);
     }
-    for (const policy::Landlock::Path& rule : policy.paths) {
+    for (const Policy::Path& rule : policy.paths) {
         add_path(ruleset, {rule.path, rule.access,
                            rule.optional ? Presence::optional : Presence::required, rule.word});
     }
@@ -60,7 +60,7 @@ Ruleset compile(const policy::Landlock& policy, int kernel_abi) {
             add_path(ruleset, {device, use, Presence::device, device});
         }
     }
-    for (const policy::Landlock::Port& rule : policy.ports) {
+    for (const Policy::Port& rule : policy.ports) {
         const ll::Access access = rule.access & ruleset.handled.ports;
         if (access != 0) ruleset.ports.push_back({rule.port, access});
     }

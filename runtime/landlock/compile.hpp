@@ -2,14 +2,14 @@
 
 #include <string>
 
+#include "runtime/landlock/policy.hpp"
 #include "runtime/landlock/ruleset.hpp"
-#include "runtime/policy/landlock.hpp"
 
 namespace stockade::landlock {
 
 // Fits a policy to a kernel. What that lacks is dropped under best effort, and otherwise an error
 // that says what to write instead.
-Ruleset compile(const policy::Landlock& policy, int kernel_abi);
+Ruleset compile(const Policy& policy, int kernel_abi);
 
 // As in "truncate, connect_tcp (Linux 6.7; this kernel has Landlock ABI 2)".
 std::string describe_lack(const sys::landlock::Rights& rights, int kernel_abi);

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "runtime/policy/landlock.hpp"
+#include "runtime/landlock/policy.hpp"
 #include "runtime/sys/text.hpp"
 
 namespace stockade::landlock {
@@ -12,8 +12,7 @@ namespace ll = sys::landlock;
 
 std::string describe_path(const PathRule& rule) {
     if (!rule.word.starts_with('/')) return rule.word;
-    return fmt::format("{}:{}", text::join(policy::names_of({.files = rule.access}), "+"),
-                       rule.word);
+    return fmt::format("{}:{}", text::join(names_of({.files = rule.access}), "+"), rule.word);
 }
 
 }  // namespace
@@ -23,7 +22,7 @@ std::vector<std::string> describe(const Ruleset& ruleset) {
     for (const PathRule& rule : ruleset.paths) {
         if (rule.presence != PathRule::Presence::device) words.push_back(describe_path(rule));
     }
-    for (const auto& [name, access] : policy::port_words) {
+    for (const auto& [name, access] : port_words) {
         const size_t before = words.size();
         for (const PortRule& rule : ruleset.ports) {
             if ((rule.access & access) != 0) words.push_back(fmt::format("{}:{}", name, rule.port));

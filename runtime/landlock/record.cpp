@@ -1,5 +1,6 @@
 #include "runtime/landlock/record.hpp"
 
+#include "runtime/sys/format_version.hpp"
 #include "runtime/sys/json_reader.hpp"
 #include "runtime/sys/json_writer.hpp"
 
@@ -83,8 +84,7 @@ std::string encode_rulesets(std::span<const Ruleset> rulesets) {
 
 std::vector<Ruleset> decode_rulesets(std::string_view text, const std::string& source) {
     const json::Document document(text, source, json::Encoding::any_bytes);
-    const json::Node version = document.root().required("version");
-    if (version.as<int>() != format_version) version.reject("written by a newer stockade");
+    json::read_version(document.root(), format_version);
     return document.root().required("rulesets").list(read_ruleset);
 }
 

@@ -5,6 +5,7 @@
 
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/format_version.hpp"
 #include "runtime/sys/json_reader.hpp"
 #include "runtime/sys/json_writer.hpp"
 #include "runtime/sys/text.hpp"
@@ -97,10 +98,7 @@ JailConfig JailConfig::from_json(const std::string& text, const std::string& sou
     const json::Document document(text, source, json::Encoding::any_bytes);
     const json::Node root = document.root();
     // First, since another version may have other keys.
-    const json::Node version = root.required("version");
-    if (version.integer<int>() != format_version) {
-        version.reject(fmt::format("this build reads only version {}", format_version));
-    }
+    json::read_version(root, format_version);
     root.allow_only({"version", "profile", "mounts", "user", "extraSyscalls", "landlock",
                      "shareNetwork", "strict", "deferFilter", "noJail"});
     JailConfig config{.profile = decode_choice<Profile>(root["profile"], profile_names),

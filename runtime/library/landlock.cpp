@@ -2,14 +2,14 @@
 
 #include "runtime/jail/landlock.hpp"
 #include "runtime/landlock/compile.hpp"
-#include "runtime/policy/landlock.hpp"
+#include "runtime/landlock/policy.hpp"
 #include "runtime/sys/path.hpp"
 #include "runtime/sys/text.hpp"
 
 namespace stockade::library {
 namespace {
 
-using Path = policy::Landlock::Path;
+using Path = landlock::Policy::Path;
 
 // Rules name paths in the jail. Without a root of its own, those are found at the binds' sources.
 std::vector<Path> on_the_host(const std::vector<Path>& rules,
@@ -42,8 +42,8 @@ void add_policies(Compiled& compiled, const JailConfig& config,
     bool in_force = false;
     std::vector<std::string> dropped;
     for (const std::string& text : config.landlock) {
-        policy::Landlock asked =
-            policy::parse_landlock(policy::read_policy("the jail's policy", text));
+        landlock::Policy asked =
+            landlock::parse_policy(policy::read_policy("the jail's policy", text));
         if (!plan.root) asked.paths = on_the_host(asked.paths, mounts);
         jail::add_landlock(plan, asked);
         const landlock::Ruleset& added = plan.landlock.back();

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/sys/error.hpp"
+#include "runtime/sys/format_version.hpp"
 #include "runtime/sys/json_reader.hpp"
 #include "runtime/sys/json_writer.hpp"
 #include "runtime/sys/text.hpp"
@@ -156,10 +157,7 @@ OperatorConfig decode_operator_config(const OperatorFile& file) {
     if (file.content.empty()) return config;
     const json::Document document(file.content, file.path);
     const json::Node root = document.root();
-    if (const json::Node version = root["version"]; version && version.integer<int>() != 1) {
-        version.reject(
-            fmt::format("this stockade reads version 1, not {}", version.integer<int>()));
-    }
+    if (root["version"]) json::read_version(root, 1);
     root.allow_only({"version", "floor", "profiles", "engine", "egress", "secrets", "snapshots",
                      "logDir", "logMaxBytes"});
     decode_profiles(root["profiles"], config);

@@ -1,6 +1,4 @@
-find_path(protozero_INCLUDE_DIR protozero/pbf_writer.hpp REQUIRED)
 stockade_module(snapshot FOLDERS . USES stockade_policy stockade_sys)
-target_include_directories(stockade_snapshot SYSTEM PRIVATE ${protozero_INCLUDE_DIR})
 
 # Not a module: libarchive is shared, and stays out of the static runtime.
 stockade_import(archive archive.h NONE archive)

@@ -6,6 +6,7 @@
 #include "runtime/snapshot/collect.hpp"
 #include "runtime/sys/clock.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/format_version.hpp"
 #include "runtime/sys/text.hpp"
 #include "runtime/sys/undo.hpp"
 
@@ -143,7 +144,7 @@ void settle_intent(const Store& store) {
     if (!content) return;
     const json::Document document(*content, store.path_of(intent_file));
     const json::Node root = document.root();
-    root.required("version").integer(store_format, store_format);
+    json::read_version(root, store_format);
     const Intent intent{root["layer"].string(), root["name"].string(), root["work"].string()};
     if (!is_layer_id(intent.layer)) root["layer"].reject("not a layer's id");
     if (store.find_name(intent.name) == intent.layer) {

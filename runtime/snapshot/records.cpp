@@ -4,16 +4,12 @@
 
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/format_version.hpp"
 #include "runtime/sys/mount.hpp"
 #include "runtime/sys/path.hpp"
 
 namespace stockade::snapshot {
 namespace {
-
-void require_known_version(json::Node record) {
-    const json::Node version = record.required("version");
-    if (version.integer<int>() != store_format) version.reject("unknown to this Stockade");
-}
 
 std::string read_parent(json::Node record) {
     const json::Node parent = record["parent"];
@@ -47,7 +43,7 @@ bool is_layer_id(std::string_view word) {
 Layer Layer::read(std::string id, std::string_view text, const std::string& source) {
     const json::Document document(text, source, json::Encoding::any_bytes);
     const json::Node root = document.root();
-    require_known_version(root);
+    json::read_version(root, store_format);
     return {.id = std::move(id),
             .parent = read_parent(root),
             .created = root["created"].string(),
@@ -105,7 +101,7 @@ std::string Work::key_for(const std::string& state_dir, const std::string& ancho
 Work Work::read(std::string key, std::string_view text, const std::string& source) {
     const json::Document document(text, source, json::Encoding::any_bytes);
     const json::Node root = document.root();
-    require_known_version(root);
+    json::read_version(root, store_format);
     return {.key = std::move(key),
             .state_dir = root.required("stateDir").string(),
             .anchor = {{root.required("anchor").string(), root.required("anchorId").string()},

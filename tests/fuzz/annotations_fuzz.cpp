@@ -16,7 +16,7 @@ constexpr const char* operator_config = R"({"engine": "containerd", "profiles": 
 
 void interpret(const bundle::Policies& policies) {
     if (policies.landlock) {
-        const policy::Landlock parsed = policy::parse_landlock(*policies.landlock);
+        const landlock::Policy parsed = landlock::parse_policy(*policies.landlock);
         for (const int abi : {11, 2}) landlock::compile(parsed, abi);
     }
     if (policies.snapshot) snapshot::read_policy(*policies.snapshot);

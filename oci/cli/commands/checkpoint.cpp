@@ -38,7 +38,7 @@ Fd status_descriptor(const Arguments& arguments) {
     return Fd(fd);
 }
 
-void require_parent(const snapshot::CriuOptions& options) {
+void require_parent(const criu::Options& options) {
     if (options.parent.starts_with('/')) throw Error("--parent-path must be relative");
     sys::make_directories(options.images, 0700);
     in_context("--parent-path", [&] {
@@ -48,9 +48,9 @@ void require_parent(const snapshot::CriuOptions& options) {
 
 int run(const oci::Settings& settings, const Arguments& arguments) {
     Fd status = status_descriptor(arguments);
-    snapshot::CriuOptions options = read_criu_options(arguments);
+    criu::Options options = read_criu_options(arguments);
     if (options.images.empty()) options.images = "checkpoint";
-    if (arguments.is_on("pre-dump")) options.operation = snapshot::CriuOptions::Operation::pre_dump;
+    if (arguments.is_on("pre-dump")) options.operation = criu::Options::Operation::pre_dump;
     auto container =
         oci::Container::open(settings.root, arguments.operands()[0], oci::Access::change);
     if (!options.parent.empty()) require_parent(options);

@@ -28,7 +28,7 @@ constexpr Flag flags[] = {
 };
 
 int run(const oci::Settings& settings, const Arguments& arguments) {
-    const snapshot::CriuOptions options = read_criu_options(arguments);
+    const criu::Options options = read_criu_options(arguments);
     oci::RunRequest request{.create = read_create_request(arguments),
                             .subreaper = !arguments.is_on("no-subreaper")};
     request.create.restore = &options;

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "runtime/landlock/compile.hpp"
-#include "runtime/policy/landlock.hpp"
+#include "runtime/landlock/policy.hpp"
 #include "runtime/sys/path.hpp"
 
 namespace stockade::landlock {
@@ -41,10 +41,10 @@ constexpr SoftwareTree software_trees[] = {
 constexpr size_t readable_length = 20;
 
 ll::Access access_for(Kind kind) {
-    if (kind == Kind::read) return policy::access_of_word("ro");
-    if (kind == Kind::execute) return policy::access_of_word("rx");
-    if (kind == Kind::list) return policy::access_of_word("list");
-    return kind == Kind::write || kind == Kind::change ? policy::access_of_word("rw") : 0;
+    if (kind == Kind::read) return access_of_word("ro");
+    if (kind == Kind::execute) return access_of_word("rx");
+    if (kind == Kind::list) return access_of_word("list");
+    return kind == Kind::write || kind == Kind::change ? access_of_word("rw") : 0;
 }
 
 // What the job made will not exist when the policy is applied, so its directory takes the rule.
@@ -146,7 +146,7 @@ void fold_well_used(Grants& grants, std::span<const Use> uses) {
             unused * used_per_unused > files) {
             continue;
         }
-        grants[path] |= policy::access_of_word("ro");
+        grants[path] |= access_of_word("ro");
         count(path);
     }
 }

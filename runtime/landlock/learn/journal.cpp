@@ -4,6 +4,7 @@
 
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/format_version.hpp"
 #include "runtime/sys/json_reader.hpp"
 #include "runtime/sys/json_writer.hpp"
 #include "runtime/sys/path.hpp"
@@ -91,8 +92,7 @@ Journal read_journal(const std::string& log_dir, const std::string& id) {
     if (lines.empty()) throw Error("{}: the journal is empty", path);
 
     const json::Document header(lines[0], path);
-    const json::Node version = header.root().required("version");
-    if (version.as<int>() != format_version) version.reject("written by a newer stockade");
+    json::read_version(header.root(), format_version);
     Journal journal{.kernel_abi = header.root().required("abi").as<int>()};
     for (size_t i = 1; i < lines.size(); ++i) {
         journal.uses.push_back(decode_use(lines[i], fmt::format("{}:{}", path, i + 1)));

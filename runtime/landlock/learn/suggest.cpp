@@ -4,7 +4,7 @@
 #include <set>
 
 #include "runtime/landlock/learn/fold.hpp"
-#include "runtime/policy/landlock.hpp"
+#include "runtime/landlock/policy.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/json_writer.hpp"
 #include "runtime/sys/path.hpp"
@@ -62,7 +62,7 @@ std::string as_words(const Grants& paths, const std::vector<PortGrant>& ports, i
         if (grant.ports.empty()) words.push_back(fmt::format("{}:none", grant.word));
         for (const auto port : grant.ports) words.push_back(fmt::format("{}:{}", grant.word, port));
     }
-    if (abi != policy::Landlock::default_abi) words.push_back(fmt::format("abi={}", abi));
+    if (abi != Policy::default_abi) words.push_back(fmt::format("abi={}", abi));
     return text::join(words, " ");
 }
 
@@ -75,14 +75,13 @@ std::string as_json(const Grants& paths, const std::vector<PortGrant>& ports, in
 
     json::Writer out;
     const auto rule = [&](const ll::Rights& rights, std::string_view key, const auto& values) {
-        out.object(
-            [&] { out.key("allowedAccess").list(policy::names_of(rights)).key(key).list(values); });
+        out.object([&] { out.key("allowedAccess").list(names_of(rights)).key(key).list(values); });
     };
     out.object([&] {
         out.field("abi", abi).key("ruleset").array([&] {
             out.object([&] {
                 out.key("handledAccessFs").array([&] { out.value("abi.all"); });
-                if (network.any()) out.key("handledAccessNet").list(policy::names_of(network));
+                if (network.any()) out.key("handledAccessNet").list(names_of(network));
             });
         });
         out.key("pathBeneath").array([&] {
@@ -133,7 +132,7 @@ Suggestion suggest(const Journal& journal) {
             "in");
     }
 
-    constexpr int usual = policy::Landlock::default_abi;
+    constexpr int usual = Policy::default_abi;
     const int abi = journal.kernel_abi > 0 ? std::min(journal.kernel_abi, usual) : usual;
     const bool needs_json = std::ranges::any_of(paths, [](const auto& rule) {
         return rule.first.find_first_of(" ,") != std::string::npos;

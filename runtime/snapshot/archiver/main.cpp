@@ -7,6 +7,7 @@
 #include "runtime/snapshot/archiver/archive.hpp"
 #include "runtime/snapshot/draft.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/format_version.hpp"
 #include "runtime/sys/path.hpp"
 #include "runtime/sys/undo.hpp"
 
@@ -71,7 +72,7 @@ void import_snapshot(const Store& store, const std::string& name, const std::str
 void serve(std::string_view command, std::string_view request_text) {
     const json::Document document(request_text, "the request", json::Encoding::any_bytes);
     const json::Node request = document.root();
-    request.required("version").integer(store_format, store_format);
+    json::read_version(request, store_format);
     const Store store({request.required("store").string(), request["namespace"].string(),
                        request["maxBytes"].optional<std::uint64_t>()});
     const std::string name = request["name"].string();

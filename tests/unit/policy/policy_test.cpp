@@ -17,7 +17,7 @@ struct Case {
 };
 
 landlock::Ruleset compiled(const std::string& value, int abi = sys::landlock::newest_abi) {
-    return landlock::compile(policy::parse_landlock(policy::read_policy("p", value)), abi);
+    return landlock::compile(landlock::parse_policy(policy::read_policy("p", value)), abi);
 }
 
 void check_contains(const std::string& message, const std::string& part) {
@@ -52,7 +52,7 @@ BOOST_AUTO_TEST_CASE(each_form_gives_its_rules) {
 
 BOOST_AUTO_TEST_CASE(a_mistake_is_quoted_with_what_was_meant) {
     std::string many;
-    for (size_t i = 0; i <= policy::Landlock::max_paths; ++i) many += "ro:/a ";
+    for (size_t i = 0; i <= landlock::Policy::max_paths; ++i) many += "ro:/a ";
     const Case cases[] = {
         {" , ", "p: the value is empty"},
         {std::string(policy::max_policy_size + 1, 'x'), "longer than 64 KiB"},
@@ -100,7 +100,7 @@ BOOST_AUTO_TEST_CASE(an_older_kernel_is_told_what_to_add) {
     BOOST_CHECK_EQUAL(on(3, "rx:/usr abi=4"), "(no error)");
 
     const landlock::Ruleset rest = compiled("rx:/usr connect:1 scope:signal mode=best-effort", 2);
-    BOOST_CHECK_EQUAL(text::join(policy::names_of(rest.dropped), " "),
+    BOOST_CHECK_EQUAL(text::join(landlock::names_of(rest.dropped), " "),
                       "truncate connect_tcp signal");
     BOOST_CHECK_EQUAL(text::join(landlock::describe(rest), " "), "rx:/usr");
 }
@@ -109,7 +109,7 @@ BOOST_AUTO_TEST_CASE(uses_are_folded_where_that_grants_little_more) {
     using enum landlock::Use::Kind;
     const auto suggested = [](std::vector<landlock::Use> uses, int abi = 3) {
         std::string words = landlock::suggest({abi, std::move(uses)}).policy;
-        BOOST_CHECK(policy::parse_landlock(policy::read_policy("p", words)).warnings.empty());
+        BOOST_CHECK(landlock::parse_policy(policy::read_policy("p", words)).warnings.empty());
         return words;
     };
     BOOST_CHECK_EQUAL(suggested({{read, "/usr/lib/py/a"},
@@ -165,7 +165,7 @@ BOOST_AUTO_TEST_CASE(profiles_stand_for_their_words_or_their_json) {
 
 BOOST_AUTO_TEST_CASE(a_mistake_names_the_file_and_the_field) {
     const Case cases[] = {
-        {R"({"version":2,"new":1})", "c.json: version: this stockade reads version 1, not 2"},
+        {R"({"version":2,"new":1})", "c.json: version: format 2 is from a later release"},
         {R"({"floor":{"jail":"hardend"}})", "did you mean 'hardened'?"},
         {R"({"floor":{"snapshot":"on"}})", "floor.snapshot: unknown key"},
         {R"({"floor":{"landlock":""}})", "c.json: floor.landlock: the value is empty"},

@@ -1,19 +1,18 @@
-#include "runtime/policy/landlock.hpp"
+#include "runtime/landlock/policy.hpp"
 
 #include "runtime/sys/error.hpp"
 
-namespace stockade::policy {
+namespace stockade::landlock {
 
-Landlock parse_landlock(const Written& written) {
-    Landlock policy =
-        written.is_json() ? parse_landlock_json(written) : parse_landlock_words(written);
+Policy parse_policy(const policy::Written& written) {
+    Policy policy = written.is_json() ? parse_policy_json(written) : parse_policy_words(written);
     policy.origin = written.origin;
     policy.is_json = written.is_json();
-    if (policy.paths.size() > Landlock::max_paths) {
+    if (policy.paths.size() > Policy::max_paths) {
         throw Error("{}: more than {} paths; name their directories instead", written.origin,
-                    Landlock::max_paths);
+                    Policy::max_paths);
     }
-    if (!policy.handled.any() && policy.mode != Landlock::Mode::learn) {
+    if (!policy.handled.any() && policy.mode != Policy::Mode::learn) {
         throw Error("{}: the policy restricts nothing; name a path, a port or a scope",
                     written.origin);
     }
@@ -28,4 +27,4 @@ std::vector<std::string_view> names_of(const sys::landlock::Rights& rights) {
     return names;
 }
 
-}  // namespace stockade::policy
+}  // namespace stockade::landlock

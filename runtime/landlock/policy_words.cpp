@@ -1,12 +1,12 @@
 // The word form of a Landlock policy, as in "rx:/usr ro:/etc rw:/tmp connect:443".
 #include <algorithm>
 
-#include "runtime/policy/landlock.hpp"
+#include "runtime/landlock/policy.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/path.hpp"
 #include "runtime/sys/text.hpp"
 
-namespace stockade::policy {
+namespace stockade::landlock {
 namespace {
 
 namespace ll = sys::landlock;
@@ -17,7 +17,7 @@ constexpr ll::Access writing = ll::write_file | ll::truncate | ll::ioctl_dev | l
                                ll::remove_file | ll::make_dir | ll::make_reg | ll::make_sock |
                                ll::make_fifo | ll::make_sym | ll::refer;
 
-using Word = LandlockWord;
+using Word = AccessWord;
 constexpr Word path_words[] = {
     {"ro", reading},           {"rx", reading | ll::execute},
     {"rw", reading | writing}, {"rwx", reading | writing | ll::execute},
@@ -34,15 +34,15 @@ ll::Access find_access(std::span<const Word> words, std::string_view name) {
 
 class Parser {
 public:
-    explicit Parser(const Written& written) : written_(written) {}
+    explicit Parser(const policy::Written& written) : written_(written) {}
 
-    Landlock parse() {
+    Policy parse() {
         for (const std::string& word : written_.words) take(word);
         if (restricts_files_) {
             policy_.handled.files |= ll::rights_of(abi_).files & ~ll::resolve_unix;
         }
-        if (policy_.paths.size() <= Landlock::max_paths) check_nesting();
-        for (Landlock::Path& rule : policy_.paths) rule.access &= policy_.handled.files;
+        if (policy_.paths.size() <= Policy::max_paths) check_nesting();
+        for (Policy::Path& rule : policy_.paths) rule.access &= policy_.handled.files;
         return std::move(policy_);
     }
 
@@ -115,7 +115,7 @@ private:
 
     void take_setting() {
         if (name_ == "mode") {
-            policy_.mode = static_cast<Landlock::Mode>(choose(Landlock::mode_names));
+            policy_.mode = static_cast<Policy::Mode>(choose(Policy::mode_names));
         } else if (name_ == "defaults") {
             constexpr std::string_view switches[] = {"on", "off"};
             policy_.defaults = choose(switches) == 0;
@@ -153,7 +153,7 @@ private:
         if (word_.starts_with('/')) {
             advice = meant(fmt::format("ro:{}", word_)) +
                      "; a path with a space or comma needs the JSON form";
-        } else if (const auto mode = text::nearest(word_, Landlock::mode_names)) {
+        } else if (const auto mode = text::nearest(word_, Policy::mode_names)) {
             advice = meant(fmt::format("mode={}", *mode));
         } else if (const auto rule = text::nearest(name_, rule_names)) {
             advice = meant(fmt::format("{}:{}", *rule, value_));
@@ -166,10 +166,9 @@ private:
     // Rules only add, so one that lies inside a wider one does not mean what it seems to.
     void check_nesting() {
         std::vector<std::string> clean;
-        for (const Landlock::Path& rule : policy_.paths)
-            clean.push_back(sys::clean_path(rule.path));
+        for (const Policy::Path& rule : policy_.paths) clean.push_back(sys::clean_path(rule.path));
         for (size_t i = 0; i < clean.size(); ++i) {
-            const Landlock::Path& inner = policy_.paths[i];
+            const Policy::Path& inner = policy_.paths[i];
             if ((inner.access & ll::read_file) == 0) continue;
             for (size_t o = 0; o < clean.size(); ++o) {
                 if (clean[i] == clean[o] || !sys::is_within(clean[i], clean[o])) continue;
@@ -178,7 +177,7 @@ private:
         }
     }
 
-    void check_pair(const Landlock::Path& inner, const Landlock::Path& outer) {
+    void check_pair(const Policy::Path& inner, const Policy::Path& outer) {
         const ll::Access inherited = outer.access & ~inner.access;
         const std::string wider = text::printable(outer.word);
         if ((inherited & ll::write_file) != 0) {
@@ -198,9 +197,9 @@ private:
     }
     [[noreturn]] void reject(std::string_view cause) const { written_.reject(word_, cause); }
 
-    const Written& written_;
-    Landlock policy_;
-    int abi_ = Landlock::default_abi;
+    const policy::Written& written_;
+    Policy policy_;
+    int abi_ = Policy::default_abi;
     bool restricts_files_ = false;
     std::vector<std::string_view> settings_;
     std::string_view word_;
@@ -214,8 +213,8 @@ ll::Access access_of_word(std::string_view name) {
     return find_access(path_words, name);
 }
 
-Landlock parse_landlock_words(const Written& written) {
+Policy parse_policy_words(const policy::Written& written) {
     return Parser(written).parse();
 }
 
-}  // namespace stockade::policy
+}  // namespace stockade::landlock

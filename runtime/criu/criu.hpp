@@ -8,9 +8,9 @@
 
 #include "runtime/sys/process.hpp"
 
-namespace stockade::snapshot {
+namespace stockade::criu {
 
-struct CriuOptions {
+struct Options {
     // The numbers are those of CRIU's rpc.proto.
     enum class Operation { dump = 1, restore = 2, pre_dump = 4 };
     enum class CgroupMode { ignore = 0, soft = 3, full = 4, strict = 5, usual = 6 };
@@ -49,17 +49,17 @@ struct CriuOptions {
 };
 
 // A stage that CRIU has reached, such as "post-dump". It waits until that has been dealt with.
-struct CriuNotice {
+struct Notice {
     std::string stage;
     pid_t pid = 0;
     Fd attached;
 };
 
 // `chosen`, or the criu on PATH. Throws if there is none.
-std::string find_criu(const std::string& chosen);
+std::string find_program(const std::string& chosen);
 
 // One CRIU process, for one operation.
-class Criu {
+class Session {
 public:
     struct Launch {
         std::string program;
@@ -69,19 +69,19 @@ public:
         std::function<void()> prepare;  // Runs in the child first.
     };
 
-    explicit Criu(const Launch& launch);
-    Criu(const Criu&) = delete;
-    Criu& operator=(const Criu&) = delete;
-    ~Criu();
+    explicit Session(const Launch& launch);
+    Session(const Session&) = delete;
+    Session& operator=(const Session&) = delete;
+    ~Session();
 
     pid_t pid() const { return process_.pid(); }
 
     // A failure quotes CRIU's log. If `on_notice` throws, the operation is called off.
-    void run(const CriuOptions& options, const std::function<void(CriuNotice&)>& on_notice);
+    void run(const Options& options, const std::function<void(Notice&)>& on_notice);
 
 private:
     sys::Process process_;
     Fd socket_;
 };
 
-}  // namespace stockade::snapshot
+}  // namespace stockade::criu

@@ -8,9 +8,9 @@
 #include "runtime/policy/written.hpp"
 #include "runtime/sys/landlock.hpp"
 
-namespace stockade::policy {
+namespace stockade::landlock {
 
-struct Landlock {
+struct Policy {
     enum class Mode { strict, best_effort, learn };
     static constexpr std::string_view mode_names[] = {"strict", "best-effort", "learn"};
     // Fixed, so that a kernel upgrade never changes what a policy means.
@@ -38,20 +38,20 @@ struct Landlock {
     std::vector<std::string> warnings;
 };
 
-Landlock parse_landlock(const Written& written);
+Policy parse_policy(const policy::Written& written);
 
-// The two forms, for parse_landlock.
-Landlock parse_landlock_words(const Written& written);
-Landlock parse_landlock_json(const Written& written);
+// The two forms, for parse_policy.
+Policy parse_policy_words(const policy::Written& written);
+Policy parse_policy_json(const policy::Written& written);
 
-struct LandlockWord {
+struct AccessWord {
     std::string_view name;
     sys::landlock::Access access;
 };
-inline constexpr LandlockWord port_words[] = {{"connect", sys::landlock::connect_tcp},
-                                              {"bind", sys::landlock::bind_tcp},
-                                              {"udp", sys::landlock::connect_send_udp},
-                                              {"udp-bind", sys::landlock::bind_udp}};
+inline constexpr AccessWord port_words[] = {{"connect", sys::landlock::connect_tcp},
+                                            {"bind", sys::landlock::bind_tcp},
+                                            {"udp", sys::landlock::connect_send_udp},
+                                            {"udp-bind", sys::landlock::bind_udp}};
 
 // What "ro:", "rx:", "rw:", "rwx:", "list:" or "unix:" allows, given its name; else nothing.
 sys::landlock::Access access_of_word(std::string_view name);
@@ -59,4 +59,4 @@ sys::landlock::Access access_of_word(std::string_view name);
 // The names of `rights`, as the JSON form spells them.
 std::vector<std::string_view> names_of(const sys::landlock::Rights& rights);
 
-}  // namespace stockade::policy
+}  // namespace stockade::landlock

@@ -1,4 +1,4 @@
-#include "runtime/snapshot/criu.hpp"
+#include "runtime/criu/criu.hpp"
 
 #include <sched.h>
 
@@ -13,11 +13,11 @@
 #include "runtime/sys/socket.hpp"
 #include "runtime/sys/text.hpp"
 
-namespace stockade::snapshot {
+namespace stockade::criu {
 namespace {
 
 using protozero::pbf_writer;
-using Operation = CriuOptions::Operation;
+using Operation = Options::Operation;
 
 // Field numbers of the messages in CRIU's rpc.proto.
 namespace request {
@@ -56,7 +56,7 @@ enum : std::uint32_t {
 }
 constexpr int notify_type = 6;
 
-const char* log_name(const CriuOptions& options) {
+const char* log_name(const Options& options) {
     return options.operation == Operation::restore ? "restore.log" : "dump.log";
 }
 
@@ -64,7 +64,7 @@ void add_text(pbf_writer& out, std::uint32_t field, const std::string& value) {
     if (!value.empty()) out.add_string(field, value);
 }
 
-void add_pairs(pbf_writer& out, std::uint32_t field, const CriuOptions::Pairs& pairs) {
+void add_pairs(pbf_writer& out, std::uint32_t field, const Options::Pairs& pairs) {
     for (const auto& [first, second] : pairs) {
         pbf_writer pair(out, field);
         pair.add_string(1, first);
@@ -78,7 +78,7 @@ void add_numbered(pbf_writer& out, std::uint32_t field, const std::string& name,
     pair.add_int32(2, number);
 }
 
-void add_options(pbf_writer& out, const CriuOptions& options) {
+void add_options(pbf_writer& out, const Options& options) {
     for (const auto each : options.switches) out.add_bool(static_cast<std::uint32_t>(each), true);
     if (options.operation == Operation::restore) {
         // The restored process becomes our child, and so in the end the engine's.
@@ -112,7 +112,7 @@ void add_options(pbf_writer& out, const CriuOptions& options) {
 }
 
 // CRIU opens the two folders through our /proc/PID/fd.
-std::string encode_request(const CriuOptions& options, FdRef images, FdRef work) {
+std::string encode_request(const Options& options, FdRef images, FdRef work) {
     std::string bytes;
     pbf_writer out(bytes);
     out.add_enum(request::type, static_cast<int>(options.operation));
@@ -136,10 +136,10 @@ std::string encode_go_on() {
 struct Response {
     bool success = false;
     bool is_notice = false;
-    CriuNotice notice;
+    Notice notice;
 };
 
-void read_notice(protozero::pbf_reader in, CriuNotice& notice) {
+void read_notice(protozero::pbf_reader in, Notice& notice) {
     while (in.next()) {
         if (in.tag() == 1) {
             notice.stage = in.get_string();
@@ -184,7 +184,7 @@ std::string first_errors(FdRef dir, const std::string& name) {
     return errors.empty() ? "it logged no cause" : text::join(errors, "; ");
 }
 
-[[noreturn]] void become_criu(const Criu::Launch& launch, FdRef socket, FdRef complaint) {
+[[noreturn]] void become_criu(const Session::Launch& launch, FdRef socket, FdRef complaint) {
     int report = complaint.get();
     try {
         if (launch.prepare) launch.prepare();
@@ -215,7 +215,7 @@ std::string first_errors(FdRef dir, const std::string& name) {
 
 }  // namespace
 
-std::string find_criu(const std::string& chosen) {
+std::string find_program(const std::string& chosen) {
     if (chosen.find('/') != std::string::npos) return chosen;
     const std::string name = chosen.empty() ? "criu" : chosen;
     auto found = sys::find_program(name);
@@ -224,7 +224,7 @@ std::string find_criu(const std::string& chosen) {
     return std::move(*found);
 }
 
-Criu::Criu(const Launch& launch) {
+Session::Session(const Launch& launch) {
     sys::SocketPair link = sys::make_socket_pair();
     sys::Pipe complaint = sys::make_pipe();
     process_ = sys::fork_process(0, launch.cgroup);
@@ -239,12 +239,12 @@ Criu::Criu(const Launch& launch) {
 
 // Killed in the middle of a dump it would leave the processes damaged. Once its socket closes it
 // undoes its work and ends.
-Criu::~Criu() {
+Session::~Session() {
     socket_.reset();
     log::attempt([this] { process_.reap(); });
 }
 
-void Criu::run(const CriuOptions& options, const std::function<void(CriuNotice&)>& on_notice) {
+void Session::run(const Options& options, const std::function<void(Notice&)>& on_notice) {
     const std::string& work_path = options.work.empty() ? options.images : options.work;
     sys::make_directories(work_path, 0700);
     const Fd images = sys::open_directory(FdRef::cwd(), options.images);
@@ -266,4 +266,4 @@ void Criu::run(const CriuOptions& options, const std::function<void(CriuNotice&)
     }
 }
 
-}  // namespace stockade::snapshot
+}  // namespace stockade::criu

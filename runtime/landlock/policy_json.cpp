@@ -1,12 +1,12 @@
 // The JSON form of a Landlock policy: the fields of landlockconfig, and a few of ours.
 #include <algorithm>
 
-#include "runtime/policy/landlock.hpp"
+#include "runtime/landlock/policy.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/json_reader.hpp"
 #include "runtime/sys/text.hpp"
 
-namespace stockade::policy {
+namespace stockade::landlock {
 namespace {
 
 namespace ll = sys::landlock;
@@ -49,18 +49,18 @@ ll::Access decode_rights(const json::Node& list, Kind kind, int abi) {
     return access;
 }
 
-Landlock::Mode decode_mode(const json::Node& node) {
-    if (!node) return Landlock::Mode::strict;
-    const std::span<const std::string_view> names = Landlock::mode_names;
+Policy::Mode decode_mode(const json::Node& node) {
+    if (!node) return Policy::Mode::strict;
+    const std::span<const std::string_view> names = Policy::mode_names;
     const auto found = std::ranges::find(names, node.view());
     if (found == names.end()) {
         node.reject(fmt::format("'{}' is not one of {}{}", text::printable(node.view()),
                                 text::join(names, ", "), text::suggestion(node.view(), names)));
     }
-    return static_cast<Landlock::Mode>(found - names.begin());
+    return static_cast<Policy::Mode>(found - names.begin());
 }
 
-void decode_paths(const json::Node& rule, int abi, Landlock& policy) {
+void decode_paths(const json::Node& rule, int abi, Policy& policy) {
     rule.allow_only({"allowedAccess", "parent", "optional"});
     const ll::Access access =
         decode_rights(rule.required("allowedAccess"), &ll::Rights::files, abi);
@@ -72,7 +72,7 @@ void decode_paths(const json::Node& rule, int abi, Landlock& policy) {
     }
 }
 
-void decode_ports(const json::Node& rule, int abi, Landlock& policy) {
+void decode_ports(const json::Node& rule, int abi, Policy& policy) {
     rule.allow_only({"allowedAccess", "port"});
     const ll::Access access =
         decode_rights(rule.required("allowedAccess"), &ll::Rights::ports, abi);
@@ -84,13 +84,13 @@ void decode_ports(const json::Node& rule, int abi, Landlock& policy) {
 
 }  // namespace
 
-Landlock parse_landlock_json(const Written& written) {
+Policy parse_policy_json(const policy::Written& written) {
     const json::Document document(written.json, written.origin);
     const json::Node root = document.root();
     root.allow_only({"abi", "mode", "defaults", "ruleset", "pathBeneath", "netPort"});
-    const int abi = root["abi"] ? root["abi"].integer(1, ll::newest_abi) : Landlock::default_abi;
-    Landlock policy{.mode = decode_mode(root["mode"]),
-                    .defaults = root["defaults"].optional<bool>().value_or(true)};
+    const int abi = root["abi"] ? root["abi"].integer(1, ll::newest_abi) : Policy::default_abi;
+    Policy policy{.mode = decode_mode(root["mode"]),
+                  .defaults = root["defaults"].optional<bool>().value_or(true)};
     for (const json::Node& set : some_elements(root["ruleset"])) {
         set.allow_only({"handledAccessFs", "handledAccessNet", "scoped"});
         policy.handled.files |= decode_rights(set["handledAccessFs"], &ll::Rights::files, abi);
@@ -104,4 +104,4 @@ Landlock parse_landlock_json(const Written& written) {
     return policy;
 }
 
-}  // namespace stockade::policy
+}  // namespace stockade::landlock
