@@ -196,7 +196,7 @@ std::optional<std::string> canonical_name(std::string_view name) {
     return lowered;
 }
 
-std::optional<std::string_view> stem_of(std::string_view name, std::string_view domain) {
+std::optional<std::string_view> prefix_before(std::string_view name, std::string_view domain) {
     if (name.size() < domain.size() + 2 || !name.ends_with(domain)) return std::nullopt;
     name.remove_suffix(domain.size());
     if (!name.ends_with('.')) return std::nullopt;

@@ -11,7 +11,7 @@
 
 namespace stockade::egress {
 
-// IPv4 is held as ::ffff:a.b.c.d, so that the two spellings cannot be judged differently.
+// IPv4 is stored as ::ffff:a.b.c.d, so that the two spellings cannot be judged differently.
 struct Address {
     std::array<std::uint8_t, 16> bytes{};
 
@@ -40,7 +40,7 @@ struct Range {
 
     // "ADDRESS" or "ADDRESS/LENGTH", IPv6 in brackets. Bits beyond the length are cleared.
     static std::optional<Range> parse(std::string_view text);
-    // An IPv6 range holds no IPv4 address, not even ::/0.
+    // An IPv6 range contains no IPv4 address, not even ::/0.
     bool contains(const Address& address) const;
     std::string text() const;
 };
@@ -68,6 +68,6 @@ std::optional<std::uint32_t> stand_in_number(const Address& address);
 // In lower case and without a final dot; nothing if it is not a host name.
 std::optional<std::string> canonical_name(std::string_view name);
 // What precedes ".DOMAIN", if `name` lies below `domain`.
-std::optional<std::string_view> stem_of(std::string_view name, std::string_view domain);
+std::optional<std::string_view> prefix_before(std::string_view name, std::string_view domain);
 
 }  // namespace stockade::egress

@@ -52,8 +52,8 @@ Decision decide(const Policies& policies, const Denies& denies, const Allows& al
     return decision;
 }
 
-// From the host's side, private addresses are the host's services, which no workload may claim.
-Decision guard_host(const Policies& policies, const Endpoint& target, bool local) {
+// With upstream=host, private addresses reach the host's services, so only the operator opens them.
+Decision protect_host(const Policies& policies, const Endpoint& target, bool local) {
     if (!policies.dials_from_host() || (target.address.is_public() && !local)) return {};
     const auto names_it = [&](const std::optional<Policy>& policy) {
         return policy && find_rule(policy->allow, matching(target)) != nullptr;
@@ -100,7 +100,7 @@ Decision Policies::judge_resolved(const Endpoint& target, bool local) const {
     Decision decision =
         decide(*this, matching(target), matching(target),
                ordinary ? Decision() : denial("the name resolves to a private address"));
-    decision.tighten(guard_host(*this, target, local));
+    decision.tighten(protect_host(*this, target, local));
     return decision;
 }
 
@@ -110,7 +110,7 @@ Decision Policies::judge_address(const Endpoint& target, bool local) const {
     if (stand_in_number(target.address)) return denial("no name has this stand-in address");
     Decision decision =
         decide(*this, matching(target), matching(target), denial("no rule allows this address"));
-    decision.tighten(guard_host(*this, target, local));
+    decision.tighten(protect_host(*this, target, local));
     return decision;
 }
 

@@ -17,14 +17,14 @@ struct Decision {
     std::string reason;  // Why it is not simply allowed.
 
     bool passes() const { return verdict != Verdict::deny; }
-    // Takes the other's place if it is more severe.
+    // Becomes `other` if that is more severe.
     void tighten(Decision other);
 };
 
 // What the first bytes of a connection must show.
 enum class Inspection {
     none,
-    observe,  // Nothing, but audit mode wants to know what it is.
+    observe,  // Nothing, but audit mode logs which protocol it is.
     require,  // TLS or HTTP for the name that was looked up.
 };
 

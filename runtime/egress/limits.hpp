@@ -11,8 +11,8 @@ inline constexpr size_t header_bytes = size_t{64} << 10;   // An HTTP header or 
 inline constexpr size_t memory_bytes = size_t{512} << 20;  // With its sockets' buffers.
 inline constexpr size_t pending_lookups = 256;
 inline constexpr int handshake_ms = 10'000;
-// How long a client may be silent where its first bytes decide nothing.
-inline constexpr int glance_ms = 1000;
+// How long to wait for bytes that only improve a log line or an error message.
+inline constexpr int brief_wait_ms = 1000;
 inline constexpr int denials_per_second = 100;
 
 }  // namespace stockade::egress::limits

@@ -26,7 +26,7 @@ size_t port_separator(std::string_view target) {
     return target.find(':', bracket == none ? 0 : bracket);
 }
 
-// Only the scheme and the host are repeated, since the rest of a URL may hold a password.
+// Only the scheme and the host are repeated, since the rest of a URL may contain a password.
 [[noreturn]] void reject_url(std::string_view url, Rule::Use use) {
     const size_t end = url.find("://");
     const std::string scheme = text::lower(url.substr(0, end));
@@ -88,7 +88,7 @@ Rule parse_target(std::string_view target, Rule::Use use) {
     if (use == Rule::Use::allow && !rule.ports && (rule.range || rule.opaque)) {
         throw Error("needs a port, as in '{}:443'", rule.text());
     }
-    // It only makes a difference to a name that is allowed.
+    // "tcp:" changes nothing for a range or a denial, so it is dropped there.
     if (rule.range || use == Rule::Use::deny) rule.opaque = false;
     return rule;
 }
@@ -102,7 +102,7 @@ Rule Rule::parse(std::string_view written, Use use) {
 
 bool Rule::covers_name(std::string_view candidate) const {
     if (range) return false;
-    return wildcard ? stem_of(candidate, name).has_value() : candidate == name;
+    return wildcard ? prefix_before(candidate, name).has_value() : candidate == name;
 }
 
 bool Rule::covers_port(std::uint16_t port) const {

@@ -37,7 +37,8 @@ Owned<X509> make_certificate(const std::string& title, EVP_PKEY* key, X509* issu
     check(::RAND_bytes(reinterpret_cast<unsigned char*>(&serial), sizeof serial), step);
     check(::X509_set_version(made, X509_VERSION_3), step);
     check(::ASN1_INTEGER_set_uint64(::X509_get_serialNumber(made), serial | 1), step);
-    // The key dies with the proxy, so a short life would only break long-running containers.
+    // The key exists only while the proxy runs, so a short life would only break long-running
+    // containers.
     ::X509_gmtime_adj(::X509_getm_notBefore(made), -day);
     ::X509_gmtime_adj(::X509_getm_notAfter(made), 3650 * day);
     check(::X509_NAME_add_entry_by_txt(::X509_get_subject_name(made), "CN", MBSTRING_ASC,

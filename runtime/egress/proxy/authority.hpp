@@ -9,7 +9,7 @@
 
 namespace stockade::egress {
 
-// Both ends of the TLS that the proxy opens up to put a secret in. Its key never leaves memory,
+// Both ends of the TLS that the proxy intercepts to insert a secret. Its key never leaves memory,
 // and its certificate is good for the secrets' hosts alone.
 class Authority {
 public:

@@ -10,9 +10,9 @@ constexpr int next_address_after_ms = 3000;
 constexpr int connect_ms = 30'000;
 
 // Closing a socket with unread input resets it, and the client could lose what it was last sent.
-Task<> close_gently(Stream& stream) {
+Task<> close_without_reset(Stream& stream) {
     co_await stream.finish();
-    const Deadline deadline = after_ms(limits::glance_ms);
+    const Deadline deadline = after_ms(limits::brief_wait_ms);
     for (bool more = true; more; stream.input.clear()) more = co_await stream.read(deadline);
 }
 
@@ -36,10 +36,10 @@ Connection::~Connection() {
 
 Task<> Connection::serve(bool& is_busy) {
     try {
-        co_await carry(is_busy);
+        co_await forward_to_server(is_busy);
         if (needs_log_) log(false);
         is_busy = false;
-        if (protocol_ == Protocol::http) co_await close_gently(client());
+        if (protocol_ == Protocol::http) co_await close_without_reset(client());
         co_return;
     } catch (const Error& error) {
         if (!needs_log_) co_return;
@@ -63,7 +63,7 @@ void Connection::reject(std::string problem) {
     apply({.verdict = required ? Verdict::deny : Verdict::audit, .reason = std::move(problem)});
 }
 
-Task<> Connection::carry(bool& is_busy) {
+Task<> Connection::forward_to_server(bool& is_busy) {
     const Policies& policies = services_.policies;
     if (const std::string* name = services_.names.name_at(destination_.address)) {
         event_.name = *name;
@@ -79,10 +79,10 @@ Task<> Connection::carry(bool& is_busy) {
     if (!needs_log_) co_return;
 
     if (verified && protocol_ == Protocol::tls &&
-        services_.vault.has_secret_for(event_.name, destination_.port)) {
+        services_.secrets.has_secret_for(event_.name, destination_.port)) {
         awaits_answer_ = false;
         client_tls_ = std::make_unique<TlsStream>(
-            client_, services_.vault.authority().accept_as(event_.name));
+            client_, services_.secrets.authority().accept_as(event_.name));
         co_await client_tls_->handshake(started_ + limits::handshake_ms);
         protocol_ = Protocol::http;
         awaits_answer_ = true;
@@ -90,7 +90,7 @@ Task<> Connection::carry(bool& is_busy) {
     is_busy = true;
     co_await dial();
     awaits_answer_ = false;
-    const Task<> announcing = log_if_lasting();
+    const Task<> announcing = log_if_still_open();
     if (client_tls_ || (protocol_ == Protocol::http && inspection_ == Inspection::require)) {
         co_await relay_http();
     } else {
@@ -104,7 +104,8 @@ Task<bool> Connection::inspect() {
     if (inspection_ == Inspection::none) co_return false;
     const Deadline deadline = started_ + limits::handshake_ms;
     const bool required = inspection_ == Inspection::require;
-    const bool spoke = co_await client_.readable(required ? deadline : after_ms(limits::glance_ms));
+    const bool spoke =
+        co_await client_.readable(required ? deadline : after_ms(limits::brief_wait_ms));
     std::string problem;
     try {
         if (!spoke) throw Error("the client sent nothing; if the server speaks first, use 'tcp:'");
@@ -128,7 +129,7 @@ Task<bool> Connection::inspect() {
 bool Connection::accepts(std::string_view claimed) {
     const std::string name = canonical_name(claimed).value_or("");
     if (name == event_.name) return true;
-    if (std::ranges::count(services_.names.stems(event_.name), name) == 0) return false;
+    if (std::ranges::count(services_.names.short_names(event_.name), name) == 0) return false;
     if (name.find('.') == std::string::npos) return true;
     private_name_ = name;
     return !event_.address || !event_.address->is_public();
@@ -194,7 +195,7 @@ Task<> Connection::dial() {
     }
     if (client_tls_) {
         server_tls_ = std::make_unique<TlsStream>(
-            *server_, services_.vault.authority().connect_to(event_.name));
+            *server_, services_.secrets.authority().connect_to(event_.name));
         co_await server_tls_->handshake(after_ms(limits::handshake_ms));
     }
 }
@@ -207,7 +208,7 @@ Task<> Connection::relay_http() {
         if (client_tls_ ? host != event_.name : !accepts(host)) {
             throw Error("{}", asks_for(host));
         }
-        if (client_tls_) services_.vault.insert(head, event_.name, event_.port, event_.secrets);
+        if (client_tls_) services_.secrets.insert(head, event_.name, event_.port, event_.secrets);
     });
     const std::string refusal = co_await relay.run();
     if (refusal.empty()) co_return;
@@ -222,7 +223,7 @@ Task<> Connection::explain() {
     const bool denied = !event_.decision.passes();
     try {
         if (awaits_answer_ && denied && client_.bytes_read() == 0) {
-            co_await client_.read(after_ms(limits::glance_ms));
+            co_await client_.read(after_ms(limits::brief_wait_ms));
             if (looks_like_tls(client_.input)) protocol_ = Protocol::tls;
             if (looks_like_http(client_.input)) protocol_ = Protocol::http;
         }
@@ -238,7 +239,7 @@ Task<> Connection::explain() {
                 answer = plain_response(denied ? "403 Forbidden" : "502 Bad Gateway", message);
             }
             co_await client().write(answer);
-            co_await close_gently(client());
+            co_await close_without_reset(client());
             co_return;
         }
     } catch (const Error&) {
@@ -261,7 +262,7 @@ void Connection::log(bool open) {
     needs_log_ = open;
 }
 
-Task<> Connection::log_if_lasting() {
+Task<> Connection::log_if_still_open() {
     co_await services_.network.loop.until(after_ms(1000));
     log(true);
 }

@@ -2,8 +2,8 @@
 
 #include "runtime/egress/proxy/local_addresses.hpp"
 #include "runtime/egress/proxy/names.hpp"
+#include "runtime/egress/proxy/secret_store.hpp"
 #include "runtime/egress/proxy/tls.hpp"
-#include "runtime/egress/proxy/vault.hpp"
 
 namespace stockade::egress {
 
@@ -13,7 +13,7 @@ struct Services {
     Network& network;
     Resolver& resolver;
     Names& names;
-    Vault& vault;
+    SecretStore& secrets;
     AuditLog& log;
     LocalAddresses local_addresses;
 };
@@ -30,7 +30,7 @@ public:
 private:
     enum class Protocol { opaque, tls, http };
 
-    Task<> carry(bool& is_busy);
+    Task<> forward_to_server(bool& is_busy);
     Task<bool> inspect();
     Task<std::string> read_claimed_name(Deadline deadline);
     Task<> dial();
@@ -42,7 +42,7 @@ private:
     void reject(std::string problem);
     Stream& client();
     void log(bool open);
-    Task<> log_if_lasting();
+    Task<> log_if_still_open();
 
     Services& services_;
     Endpoint destination_;

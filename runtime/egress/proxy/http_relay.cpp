@@ -54,7 +54,7 @@ Task<bool> HttpRelay::await_request() {
     co_return more && !server_closing.done();
 }
 
-// With no request pending, whatever a server does means that it is closing.
+// A server that sends anything while no request is pending is closing the connection.
 Task<> HttpRelay::pass_on_closing() {
     try {
         co_await server_.read(never);

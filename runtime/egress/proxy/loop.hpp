@@ -20,7 +20,7 @@ Deadline after_ms(std::int64_t milliseconds);
 class [[nodiscard]] Wait {
 public:
     struct State;
-    // The task goes on in a later turn of the loop. Harmless once the wait is over.
+    // The task resumes in a later iteration of the loop. Harmless once the wait is over.
     using Trigger = std::function<void()>;
 
     explicit Wait(std::shared_ptr<State> state) : state_(std::move(state)) {}

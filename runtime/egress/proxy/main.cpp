@@ -57,16 +57,16 @@ void run() {
         sys::check(::setns(netns.get(), CLONE_NEWNET), "enter the container's network namespace");
     }
     netns.reset();
-    Vault vault(launch);
+    SecretStore secrets(launch);
     confine(dials_from_host);
 
     Loop loop;
     AuditLog log(loop, launch.owner, Fd(log_fd), Fd(older_log_fd), launch.log_max_bytes);
-    const Server server(loop, launch, vault, log, installer.finish());
+    const Server server(loop, launch, secrets, log, installer.finish());
     const Fd termination = watch_for_termination();
     const Task<> terminated = stop_when_readable(loop, termination);
     const Task<> orphaned = launch.ends_with_us ? stop_when_readable(loop, control) : Task<>();
-    sys::send_message(control, LaunchResult{.certificate = vault.certificate()}.encode());
+    sys::send_message(control, LaunchResult{.certificate = secrets.certificate()}.encode());
     loop.run();
 }
 

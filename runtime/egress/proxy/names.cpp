@@ -32,9 +32,9 @@ Task<std::string> Names::answer(std::string message) {
     }
 
     const Policies& policies = launch_.policies;
-    const std::vector<std::string_view> asked_for = stems(*name);
+    const std::vector<std::string_view> asked_for = short_names(*name);
     if (const Decision decision = policies.judge_lookup(*name); !decision.passes()) {
-        // A search on its way to an allowed name is no news.
+        // A resolver tries the search domains before an allowed name. That is not worth a log line.
         const auto allowed = [&](auto stem) { return policies.judge_lookup(stem).passes(); };
         if (std::ranges::none_of(asked_for, allowed)) refuse(decision);
         co_return query->reply(DnsStatus::no_such_name);
@@ -65,10 +65,10 @@ const std::string* Names::name_at(const Address& address) const {
     return index < names_.size() && number_at(index) == *number ? &names_[index] : nullptr;
 }
 
-std::vector<std::string_view> Names::stems(std::string_view name) const {
+std::vector<std::string_view> Names::short_names(std::string_view name) const {
     std::vector<std::string_view> found;
     for (const std::string& domain : launch_.resolvers.search) {
-        if (const auto stem = stem_of(name, domain)) found.push_back(*stem);
+        if (const auto stem = prefix_before(name, domain)) found.push_back(*stem);
     }
     return found;
 }

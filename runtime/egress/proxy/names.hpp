@@ -14,14 +14,14 @@ public:
     Names(const Launch& launch, Resolver& resolver, AuditLog& log, bool has_ipv6)
         : launch_(launch), resolver_(resolver), log_(log), has_ipv6_(has_ipv6) {}
 
-    // The reply to a DNS message; empty if it deserves none.
+    // The reply to a DNS message; empty if it must get none.
     Task<std::string> answer(std::string message);
 
     // The name that was given this stand-in address, or null.
     const std::string* name_at(const Address& address) const;
 
     // The short names that a search domain turns into `name`.
-    std::vector<std::string_view> stems(std::string_view name) const;
+    std::vector<std::string_view> short_names(std::string_view name) const;
 
 private:
     std::optional<std::uint32_t> number_of(const std::string& name);

@@ -40,7 +40,7 @@ Owned<Object> own(Object* object) {
     return Owned<Object>(object);
 }
 
-// All that a memory BIO holds.
+// All that a memory BIO contains.
 inline std::string drain(BIO* buffer) {
     std::string bytes(::BIO_ctrl_pending(buffer), '\0');
     if (!bytes.empty()) ::BIO_read(buffer, bytes.data(), static_cast<int>(bytes.size()));

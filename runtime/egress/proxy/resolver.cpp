@@ -18,7 +18,7 @@ constexpr int min_seconds_to_live = 1;
 constexpr int max_seconds_to_live = 60;
 constexpr size_t max_kept = 4096;
 constexpr int query_timeout_ms = 2000;
-constexpr int clock_tick_ms = 250;
+constexpr int timeout_check_ms = 250;
 
 void check_ares(int status) {
     if (status != ARES_SUCCESS) throw Error("set up the resolver: {}", ::ares_strerror(status));
@@ -147,7 +147,7 @@ void Resolver::start(const std::string& name, Lookup& lookup) {
         Lookup::receive<ares_addrttl, ::ares_parse_a_reply, &ares_addrttl::ipaddr>, &lookup);
     ask(channel_, name.c_str(), ns_c_in, ns_t_aaaa,
         Lookup::receive<ares_addr6ttl, ::ares_parse_aaaa_reply, &ares_addr6ttl::ip6addr>, &lookup);
-    if (was_idle) clock_ = keep_time();
+    if (was_idle) clock_ = check_timeouts();
 }
 
 void Resolver::watch(int descriptor, bool reading, bool writing) {
@@ -177,9 +177,9 @@ void Resolver::process(int readable, int writable) {
     if (open != sockets_.end()) watch(open->first, true, open->second->wants_to_write);
 }
 
-Task<> Resolver::keep_time() {
+Task<> Resolver::check_timeouts() {
     while (queries_ > 0) {
-        co_await network_.loop.until(after_ms(clock_tick_ms));
+        co_await network_.loop.until(after_ms(timeout_check_ms));
         process(ARES_SOCKET_BAD, ARES_SOCKET_BAD);
     }
 }

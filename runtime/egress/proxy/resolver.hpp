@@ -37,7 +37,7 @@ private:
     void watch(int descriptor, bool reading, bool writing);
     void process(int readable, int writable);
     Task<> process_when_ready(Watch& watch, int descriptor, bool writing);
-    Task<> keep_time();
+    Task<> check_timeouts();
 
     Network& network_;
     bool has_servers_;

@@ -10,9 +10,9 @@ namespace stockade::egress {
 namespace {
 
 constexpr std::uint16_t dns_port = 53;
-constexpr int batch = 32;  // From one listener, before the others have their turn.
+constexpr int batch = 32;  // From one listener, before the others are served.
 
-size_t affordable_clients() {
+size_t connection_limit() {
     constexpr rlim_t reserved = 64;
     rlimit files{};
     sys::check(::getrlimit(RLIMIT_NOFILE, &files), "read the limit on open files");
@@ -33,13 +33,14 @@ Endpoint original_destination(FdRef socket, int family) {
 
 }  // namespace
 
-Server::Server(Loop& loop, const Launch& launch, Vault& vault, AuditLog& log, Capture capture)
+Server::Server(Loop& loop, const Launch& launch, SecretStore& secrets, AuditLog& log,
+               Capture capture)
     : capture_(std::move(capture)),
       network_(loop, launch.policies.dials_from_host() ? 0 : proxy_mark),
       resolver_(network_, launch.resolvers),
       names_(launch, resolver_, log, capture_.v6.has_value()),
-      services_{launch.policies, network_, resolver_, names_, vault, log},
-      max_clients_(affordable_clients()) {
+      services_{launch.policies, network_, resolver_, names_, secrets, log},
+      max_clients_(connection_limit()) {
     if (!network_.outbound_socket(AF_INET, SOCK_STREAM)) {
         throw SysError(errno, "mark the proxy's sockets");
     }
@@ -86,7 +87,7 @@ void Server::admit(Fd socket, int family) {
     client->task = serve(client, std::move(socket), destination);
 }
 
-// At the cap, the client that has kept us waiting longest gives way.
+// At the cap, the oldest connection that has not reached a server is dropped.
 bool Server::make_room() {
     if (clients_.size() < max_clients_) return true;
     const auto idle = std::ranges::find(clients_, false, &Client::is_busy);
@@ -138,7 +139,7 @@ Task<> Server::serve_dns_datagrams(FdRef socket) {
         co_await watch.readable();
         answers_.remove_if([](const Task<>& answer) { return answer.done(); });
         for (int i = 0; i < batch; ++i) {
-            char query[512];  // Holds any question; the options after it are of no interest.
+            char query[512];  // Any question fits. The options after it are ignored.
             sockaddr_storage peer{};
             socklen_t peer_size = sizeof peer;
             const ssize_t size = ::recvfrom(socket.get(), query, sizeof query, 0,

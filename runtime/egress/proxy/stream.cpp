@@ -16,9 +16,9 @@ void set_option(FdRef socket, int level, int name, int value) {
     sys::check(::setsockopt(socket.get(), level, name, &value, sizeof value), "set up a socket");
 }
 
-Task<> pour_or_abort(Stream& source, Stream& sink) {
+Task<> copy_or_abort(Stream& source, Stream& sink) {
     try {
-        co_await source.pour_into(sink);
+        co_await source.copy_to(sink);
         co_await sink.finish();
     } catch (const Error&) {
         source.abort();
@@ -28,7 +28,7 @@ Task<> pour_or_abort(Stream& source, Stream& sink) {
 
 }  // namespace
 
-Task<> Stream::pour_into(Stream& sink) {
+Task<> Stream::copy_to(Stream& sink) {
     for (bool more = true; more;) {
         const std::string bytes = std::exchange(input, {});
         co_await sink.write(bytes);
@@ -37,9 +37,9 @@ Task<> Stream::pour_into(Stream& sink) {
 }
 
 Task<> join_streams(Stream& first, Stream& second) {
-    const Task<> forth = pour_or_abort(first, second);
-    co_await pour_or_abort(second, first);
-    co_await forth;
+    const Task<> forward = copy_or_abort(first, second);
+    co_await copy_or_abort(second, first);
+    co_await forward;
 }
 
 Network::Network(Loop& event_loop, std::uint32_t packet_mark)
@@ -63,7 +63,7 @@ Fd Network::outbound_socket(int family, int type) const {
 TcpStream::TcpStream(Network& network, Fd socket)
     : network_(network), socket_(std::move(socket)), watch_(network.loop, socket_) {
     set_option(socket_, IPPROTO_TCP, TCP_NODELAY, 1);
-    // A peer that has vanished must not keep its place for ever.
+    // A peer that has vanished must not keep its slot for ever.
     set_option(socket_, SOL_SOCKET, SO_KEEPALIVE, 1);
     set_option(socket_, IPPROTO_TCP, TCP_KEEPIDLE, 60);
 }
@@ -139,9 +139,9 @@ std::string TcpStream::splice_out(size_t count) {
     return rest;
 }
 
-Task<> TcpStream::pour_into(Stream& sink) {
+Task<> TcpStream::copy_to(Stream& sink) {
     auto* tcp = dynamic_cast<TcpStream*>(&sink);
-    if (tcp == nullptr) co_return co_await Stream::pour_into(sink);
+    if (tcp == nullptr) co_return co_await Stream::copy_to(sink);
     for (;;) {
         if (!input.empty()) {
             const std::string bytes = std::exchange(input, {});

@@ -16,7 +16,7 @@ public:
     Stream& operator=(const Stream&) = delete;
     virtual ~Stream() = default;
 
-    // Appends to `input`; false at the end of the stream. It always takes a turn of the loop, so
+    // Appends to `input`; false at the end of the stream. It always yields to the event loop, so
     // that a fast peer cannot starve the others.
     virtual Task<bool> read(Deadline deadline) = 0;
     // `bytes` must last until the task is done.
@@ -26,12 +26,12 @@ public:
     // Fails the connection at once, and wakes whoever waits on it.
     virtual void abort() = 0;
     // Passes everything on to `sink`, unread, up to the end of the stream.
-    virtual Task<> pour_into(Stream& sink);
+    virtual Task<> copy_to(Stream& sink);
 
     std::string input;  // Read, and not yet used.
 };
 
-// Pours both ways until both have ended. A failure of either aborts the two streams.
+// Copies in both directions until both have ended. A failure of either aborts the two streams.
 Task<> join_streams(Stream& first, Stream& second);
 
 // What the sockets of one proxy share.
@@ -43,7 +43,7 @@ struct Network {
 
     Loop& loop;
     std::uint32_t mark;  // 0: none is needed.
-    // Both are empty between turns of the loop, so a connection costs no pipe and no buffer.
+    // Both are empty whenever a task waits, so a connection costs no pipe and no buffer.
     Fd pipe_reader;
     Fd pipe_writer;
     std::string scratch;
@@ -59,7 +59,7 @@ public:
     Task<> write(std::string_view bytes) override;
     Task<> finish() override;
     void abort() override;
-    Task<> pour_into(Stream& sink) override;
+    Task<> copy_to(Stream& sink) override;
 
     // Whether there is something to read, or the end, by the deadline.
     Wait readable(Deadline deadline) { return watch_.readable(deadline); }

@@ -1,4 +1,4 @@
-// The little of DNS that the container is served: one question, and at most one address.
+// The part of DNS that the proxy serves: one question, and at most one address.
 #pragma once
 
 #include <optional>
@@ -12,7 +12,7 @@ namespace stockade::egress {
 enum class DnsStatus : std::uint8_t { ok = 0, malformed = 1, failure = 2, no_such_name = 3 };
 
 struct DnsQuery {
-    // Nothing for what deserves no reply. A query that cannot be understood has no `question`.
+    // Empty if the message must get no reply. A query that cannot be understood has no `question`.
     static std::optional<DnsQuery> parse(std::string_view message);
 
     std::string reply(DnsStatus status, const std::optional<Address>& address = {}) const;

@@ -1,4 +1,4 @@
-#include "runtime/egress/proxy/vault.hpp"
+#include "runtime/egress/proxy/secret_store.hpp"
 
 #include <algorithm>
 
@@ -41,7 +41,7 @@ bool replace_in_basic(std::string& field, std::string_view placeholder, std::str
 
 }  // namespace
 
-Vault::Vault(const Launch& launch) {
+SecretStore::SecretStore(const Launch& launch) {
     std::vector<Rule> hosts;
     for (const Secret& secret : launch.secrets) {
         const std::string context = fmt::format("secret '{}'", secret.name);
@@ -53,18 +53,18 @@ Vault::Vault(const Launch& launch) {
     }
 }
 
-bool Vault::Entry::is_for(std::string_view host, std::uint16_t port) const {
+bool SecretStore::Entry::is_for(std::string_view host, std::uint16_t port) const {
     return std::ranges::any_of(
         hosts, [&](const Rule& rule) { return rule.covers_name(host) && rule.covers_port(port); });
 }
 
-bool Vault::has_secret_for(std::string_view name, std::uint16_t port) const {
+bool SecretStore::has_secret_for(std::string_view name, std::uint16_t port) const {
     return std::ranges::any_of(entries_, [&](const Entry& e) { return e.is_for(name, port); });
 }
 
-void Vault::insert(HttpHead& head, std::string_view name, std::uint16_t port,
-                   std::vector<std::string>& used) const {
-    // Its whole purpose is to send the request back.
+void SecretStore::insert(HttpHead& head, std::string_view name, std::uint16_t port,
+                         std::vector<std::string>& used) const {
+    // The response to TRACE repeats the request, and would reveal the secret.
     if (text::upper(head.method) == "TRACE") return;
     for (const Entry& entry : entries_) {
         const auto field = std::ranges::find(head.fields, text::lower(entry.header),

@@ -7,10 +7,10 @@
 namespace stockade::egress {
 
 // The real values of the secrets, which exist nowhere but here and in their files.
-class Vault {
+class SecretStore {
 public:
     // Reads the files.
-    explicit Vault(const Launch& launch);
+    explicit SecretStore(const Launch& launch);
 
     // The authority's certificate; empty without secrets.
     std::string certificate() const { return authority_ ? authority_->certificate() : ""; }
