@@ -27,20 +27,20 @@ unsigned restrictions_of(FdRef base) {
            ((status.f_flag & ST_NOEXEC) != 0 ? MOUNT_ATTR_NOEXEC : 0);
 }
 
-// The kernel tells the cause only to its own log.
+// The kernel writes the cause only to its own log.
 std::string_view likely_cause(int number, FdRef base) {
-    if (number == ELOOP) return " (the store and the root filesystem must not hold each other)";
+    if (number == ELOOP) return " (the store and the root filesystem must not contain each other)";
     if (number != EINVAL) return "";
     return sys::filesystem_type(base) == OVERLAYFS_SUPER_MAGIC
                ? " (is the root filesystem an overlay on an overlay? The kernel stacks only two)"
                : " (the store's filesystem must be fit for an upperdir, and in a user namespace "
-                 "the root filesystem must hold no mounts)";
+                 "the root filesystem must contain no mounts)";
 }
 
 }  // namespace
 
 Fd make_overlay(const Overlay& overlay) {
-    // Options end at 255 bytes and have separators, so the folders are named by their descriptors.
+    // An option is limited to 255 bytes and has separators, so folders are named by descriptor.
     std::vector<Fd> folders;
     const auto name = [&](const std::string& path) {
         folders.push_back(sys::open_at(FdRef::cwd(), path, O_PATH | O_DIRECTORY));
@@ -63,9 +63,9 @@ Fd make_overlay(const Overlay& overlay) {
     set_option(filesystem, "lowerdir", text::join(lowers, ":"));
     set_option(filesystem, "upperdir", upper);
     set_option(filesystem, "workdir", work);
-    // Whoever mounts it, so that a layer's marks always mean the same.
+    // Also for root, so that the marks in a snapshot mean the same whoever mounts it.
     set_option(filesystem, "userxattr");
-    // An index would tie the upper directory to these very lower ones.
+    // An index would tie the upper directory to these lower directories, which a save changes.
     set_option(filesystem, "index", "off");
     if (overlay.is_volatile) set_option(filesystem, "volatile");
     if (!overlay.selinux_label.empty()) set_option(filesystem, "context", overlay.selinux_label);

@@ -11,7 +11,7 @@
 namespace stockade::snapshot {
 namespace {
 
-// The bytes that getxattr or listxattr gives; none if there are none to have.
+// Calls getxattr or listxattr for the size and then for the bytes. Empty if there is no attribute.
 template <class Call>
 std::string fetch(const Call& call) {
     std::string bytes;
@@ -67,7 +67,7 @@ void apply(const Attributes& attributes, FdRef file) {
 
 void make_whiteout(FdRef dir, const std::string& name) {
     sys::check(::mknodat(dir.get(), name.c_str(), S_IFCHR, 0), "record a deletion");
-    // Without an origin, a directory that no other layer has would list its whiteouts.
+    // overlayfs hides whiteouts from readdir only in a directory that is merged or has an origin.
     set_xattr(dir, "user.overlay.origin", "");
 }
 

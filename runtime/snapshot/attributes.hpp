@@ -1,4 +1,4 @@
-// A file's metadata, and the marks by which overlayfs tells deletions in a layer.
+// A file's metadata, and the whiteouts and opaque marks with which overlayfs records deletions.
 #pragma once
 
 #include <sys/stat.h>
@@ -11,9 +11,9 @@
 
 namespace stockade::snapshot {
 
-// We always mount with `userxattr`, so this prefix is overlayfs's own in every layer.
+// We always mount with `userxattr`, so overlayfs keeps its own attributes under this prefix.
 inline constexpr std::string_view overlay_prefix = "user.overlay.";
-// How a layer stores a file's own attribute that starts with that prefix.
+// If a file's own attribute starts with that prefix, it is stored under this one instead.
 inline constexpr std::string_view escaped_prefix = "user.overlay.overlay.";
 
 struct Xattr {
@@ -32,7 +32,7 @@ struct Attributes {
 };
 
 // These take O_PATH descriptors too, and act on a symbolic link itself.
-// Sorted by name, without the SELinux label, which is the host's and not the file's.
+// Sorted by name, without the SELinux label, which belongs to the host's policy.
 std::vector<Xattr> read_xattrs(FdRef file);
 // Empty if it is not set.
 std::string read_xattr(FdRef file, const std::string& name);
@@ -43,7 +43,7 @@ inline bool is_whiteout(const struct stat& status) {
 }
 // Records that `name` is deleted.
 void make_whiteout(FdRef dir, const std::string& name);
-// Records that a directory hides what the layers below have in it.
+// Records that a directory hides what the lower directories have at its path.
 void make_opaque(FdRef dir);
 
 // A part of a file that is not a hole.
@@ -51,7 +51,8 @@ struct Extent {
     off_t offset = 0;
     off_t size = 0;
 };
-// The first at or after `from`, in a file of `file_size` bytes. Its size is 0 if there is none.
+// The first extent at or after `from`, in a file of `file_size` bytes. Its size is 0 if there is
+// none.
 Extent next_extent(FdRef file, off_t from, off_t file_size);
 
 }  // namespace stockade::snapshot

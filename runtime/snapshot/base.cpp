@@ -28,13 +28,13 @@ std::vector<std::string> overlay_options(FdRef dir) {
     return options;
 }
 
-// Podman shortens a long list of layers to paths that start at its overlay folder.
+// Podman shortens a long list of image layers to paths that start at its overlay folder.
 std::string absolute(const std::string& rootfs, std::string_view path) {
     if (path.starts_with('/')) return std::string(path);
     return sys::join_path(sys::parent_of(sys::parent_of(rootfs)), path);
 }
 
-// The topmost lower directory, passing over the one that Docker adds for each container.
+// The topmost lower directory, skipping the one that Docker adds for each container.
 std::string top_of_image(const std::string& rootfs, std::string_view lowers) {
     for (const std::string_view lower : text::words(lowers, ":")) {
         if (!lower.starts_with('/') && !lower.starts_with("l/")) break;
@@ -70,8 +70,8 @@ Base Base::at(const std::string& rootfs) {
 }
 
 Node Base::changes() const {
-    // A copy of the one mount shows the files that others cover. Without privilege there is none,
-    // and the walk fails if it meets a mount.
+    // A non-recursive copy of the mount also shows the files that other mounts cover. An ordinary
+    // user cannot make that copy, and then the walk fails if it meets a mount.
     Fd merged(::open_tree(AT_FDCWD, rootfs.c_str(), OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC));
     if (!merged) merged = sys::open_directory(FdRef::cwd(), rootfs);
     return Node::of_engine(std::move(merged), sys::open_directory(FdRef::cwd(), upper),

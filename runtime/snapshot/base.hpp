@@ -11,14 +11,14 @@ struct Base {
     std::string rootfs;
     std::string upper;  // The engine's upperdir, if the rootfs is an overlay that has one.
     bool user_xattrs = false;
-    // Equal for two containers of one image, as far as that can be told from the mount.
+    // Equal for two containers of one image, as far as the mount's options show it.
     std::string hint;
 
     static Base at(const std::string& rootfs);
 
-    // What the engine removes when it removes the container.
+    // The directory that the engine removes when it removes the container.
     const std::string& anchor_path() const { return upper.empty() ? rootfs : upper; }
-    // What the container wrote to the engine's overlay, which it must have.
+    // What the container wrote to the engine's overlay. `upper` must not be empty.
     Node changes() const;
 };
 

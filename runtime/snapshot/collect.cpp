@@ -15,18 +15,18 @@ constexpr const char* stamp_file = "collected";
 constexpr int brief_interval_seconds = 60;
 constexpr int brief_ms = 200;
 
-// Holds a folder, unless it is gone or some command holds it.
-Fd try_to_hold(const Store& store, const std::string& path) {
+// Locks a folder. Empty if it is gone or another command holds its lock.
+Fd try_lock(const Store& store, const std::string& path) {
     Fd folder = sys::open_if_exists(store.folder(), path, O_RDONLY | O_NOFOLLOW);
     if (folder && ::flock(folder.get(), LOCK_EX | LOCK_NB) < 0) folder.reset();
     return folder;
 }
 
 void discard(const Store& store, const std::string& path) {
-    bury(store, path, "tmp/" + sys::random_hex(16));
+    move_to_trash(store, path, "tmp/" + sys::random_hex(16));
 }
 
-// A record that cannot be read stops it, since that record may be all that keeps a layer.
+// A record that cannot be read is an error, since it may be the only user of a snapshot layer.
 Collected discard_unused(const Store& store) {
     const Store::Lock lock(store);
     Collected collected;
@@ -37,7 +37,7 @@ Collected discard_unused(const Store& store) {
     for (const std::string& key : store.list("work")) {
         const auto work = store.find_work(key);
         if (work && (work->is_held() || !(work->ephemeral || work->anchor.is_gone()) ||
-                     !try_to_hold(store, "work/" + key))) {
+                     !try_lock(store, "work/" + key))) {
             keep(work->parent);
         } else {
             discard(store, "work/" + key);
@@ -47,7 +47,7 @@ Collected discard_unused(const Store& store) {
     for (const std::string& name : store.list("names")) keep(store.find_name(name).value());
     const std::vector<std::string> layers = store.list("layers");
     for (const std::string& id : layers) {
-        if (!used.contains(id) && !try_to_hold(store, "layers/" + id)) keep(id);
+        if (!used.contains(id) && !try_lock(store, "layers/" + id)) keep(id);
     }
     for (const std::string& id : layers) {
         if (used.contains(id)) continue;
@@ -63,22 +63,23 @@ Collected discard_unused(const Store& store) {
 void empty_tmp(const Store& store, std::int64_t deadline_ms) {
     for (const std::string& name : store.list("tmp")) {
         if (sys::monotonic_ms() > deadline_ms) return;
-        const Fd held = [&] {
+        const Fd locked = [&] {
             const Store::Lock lock(store);
-            return try_to_hold(store, "tmp/" + name);
+            return try_lock(store, "tmp/" + name);
         }();
-        if (held) remove_files(store, "tmp/" + name);
+        if (locked) remove_files(store, "tmp/" + name);
     }
 }
 
 }  // namespace
 
-void bury(const Store& store, const std::string& path, const std::string& grave) {
+void move_to_trash(const Store& store, const std::string& path, const std::string& trash) {
     try {
-        move(store, path, grave);
+        move(store, path, trash);
     } catch (const SysError& error) {
         if (error.number() != ENOSPC && error.number() != EDQUOT) throw;
-        // Even a rename may need room. Without its record, the rest is garbage to everybody.
+        // A rename can fail on a full disk. Remove the record first, so that no command uses the
+        // half-removed folder.
         sys::remove_file(store.folder(), path + "/meta.json");
         remove_files(store, path);
     }

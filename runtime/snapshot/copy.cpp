@@ -12,7 +12,8 @@
 namespace stockade::snapshot {
 namespace {
 
-// Holds one link to each file that has several, so that later ones need no path to the first.
+// Contains one link to each file that has several. The other links are made from here, so the path
+// of the first need not be resolved again.
 constexpr const char* links_folder = "links";
 constexpr off_t chunk_size = off_t{16} << 20;
 
@@ -27,16 +28,16 @@ public:
         const Attributes attributes = node.attributes();
         charge_entry(budget_, attributes);
         progress_.reach(budget_.spent());
-        const Fd made = node.explain([&] { return make(node, dir, name); });
+        const Fd made = node.with_path_in_errors([&] { return make(node, dir, name); });
         if (!made) return;
         if (node.is_directory()) {
             node.for_each_child([&](const Node& child) { copy(child, made, child.name()); });
         }
-        node.explain([&] { apply(attributes, made); });
+        node.with_path_in_errors([&] { apply(attributes, made); });
     }
 
 private:
-    // Empty if what was made has no attributes of its own.
+    // Empty for a whiteout or a further hard link, which need no attributes.
     Fd make(const Node& node, FdRef dir, const std::string& name) {
         const struct stat& status = node.status();
         if (node.is_deletion()) {

@@ -5,7 +5,7 @@
 
 namespace stockade::snapshot {
 
-// Writes the tree as the new layer "fs" in `folder`, sharing data where the filesystem can.
+// Writes the tree as "fs" in `folder`, with reflinks where the filesystem has them.
 void copy_tree(const Node& root, FdRef folder, Budget& budget);
 
 // Charges for a file's entry, its attributes, and its first block of data.

@@ -42,10 +42,10 @@ bool same(const Node& one, const Node& other) {
     const Attributes a = one.attributes();
     const Attributes b = other.attributes();
     if (a.mode != b.mode || a.uid != b.uid || a.gid != b.gid || a.xattrs != b.xattrs) return false;
-    // A directory's time only echoes the changes in it.
+    // A directory's time changes with its entries, which are reported themselves.
     if (one.is_directory()) return true;
     return a.modified.tv_sec == b.modified.tv_sec && a.modified.tv_nsec == b.modified.tv_nsec &&
-           other.explain([&] { return same_content(one, other); });
+           other.with_path_in_errors([&] { return same_content(one, other); });
 }
 
 void compare_entry(const Node* before, const Node& after, const Report& report) {

@@ -6,7 +6,7 @@
 
 namespace stockade::snapshot {
 
-// The store does not hold the image, so it cannot tell a new file from a changed one.
+// The store does not contain the image, so it cannot tell a new file from a changed one.
 enum class Change {
     written,  // Made or changed.
     deleted,

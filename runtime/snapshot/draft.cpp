@@ -15,12 +15,12 @@ namespace {
 
 constexpr const char* intent_file = "intent.json";
 
-Fd await_turn(const Store& store, const std::string& name) {
+Fd lock_quota(const Store& store, const std::string& name) {
     store.require_free(name);
     if (!store.options().max_bytes) return {};
-    Fd turn = sys::open_at(store.folder(), "../format", O_RDONLY);
-    sys::lock(turn);
-    return turn;
+    Fd lock = sys::open_at(store.folder(), "../format", O_RDONLY);
+    sys::lock(lock);
+    return lock;
 }
 
 std::optional<std::uint64_t> find_room(const Store& store) {
@@ -44,8 +44,9 @@ void write_flushed(FdRef dir, const std::string& path, std::string_view content)
     sys::replace_file(dir, path, content, 0600, sys::Durability::flushed);
 }
 
-// The draft holds its name and the container's next record ready, so only renames are left, and
-// each can be told from the files. Publishing the name is the point of no return.
+// A save by rename in progress. The draft already contains its name file and the container's next
+// record, so only renames remain, and the files show which of them have happened. The save counts
+// as done once the name is published.
 struct Intent {
     std::string layer;
     std::string name;
@@ -58,7 +59,7 @@ struct Intent {
         store.flush("work/" + work);
     }
 
-    void take_back(const Store& store) const {
+    void undo(const Store& store) const {
         const std::string folder = "layers/" + layer;
         if (sys::status_at(store.folder(), folder + "/fs")) {
             move(store, folder + "/fs", "work/" + work + "/upper");
@@ -73,7 +74,7 @@ struct Intent {
 Draft::Draft(const Store& store, std::string name)
     : store_(store),
       name_(std::move(name)),
-      turn_(await_turn(store, name_)),
+      quota_lock_(lock_quota(store, name_)),
       room_(find_room(store)),
       scratch_(store) {}
 
@@ -105,10 +106,10 @@ std::string Draft::publish(Layer layer) {
     store_.require_free(name_);
     const std::string place = "layers/" + scratch_.id();
     move(store_, scratch_.path(), place);
-    Undo withdraw([&] { move(store_, place, scratch_.path()); });
+    Undo unpublish([&] { move(store_, place, scratch_.path()); });
     store_.flush("layers");
     move(store_, place + "/name", "names/" + name_, RENAME_NOREPLACE);
-    withdraw.commit();
+    unpublish.commit();
     store_.flush("names");
     return scratch_.id();
 }
@@ -128,7 +129,7 @@ std::string Draft::publish_writes_of(const Work& work) {
         intent.field("version", store_format).field("layer", scratch_.id());
         intent.field("name", name_).field("work", work.key);
     });
-    const Undo settle([&] { settle_intent(store_); });
+    const Undo finish([&] { recover_interrupted_save(store_); });
     write_flushed(store_.folder(), intent_file, intent.line());
     const std::string place = "layers/" + scratch_.id();
     move(store_, scratch_.path(), place);
@@ -139,7 +140,7 @@ std::string Draft::publish_writes_of(const Work& work) {
     return scratch_.id();
 }
 
-void settle_intent(const Store& store) {
+void recover_interrupted_save(const Store& store) {
     const auto content = sys::read_file_if_exists(store.folder(), intent_file);
     if (!content) return;
     const json::Document document(*content, store.path_of(intent_file));
@@ -150,7 +151,7 @@ void settle_intent(const Store& store) {
     if (store.find_name(intent.name) == intent.layer) {
         intent.complete(store);
     } else {
-        intent.take_back(store);
+        intent.undo(store);
     }
     sys::remove_file(store.folder(), intent_file);
     store.flush(".");

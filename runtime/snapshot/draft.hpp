@@ -7,7 +7,7 @@
 
 namespace stockade::snapshot {
 
-// A snapshot in the making. Unless it is published, nothing of it stays.
+// A snapshot layer that is being written in tmp/. It is removed unless it is published.
 class Draft {
 public:
     // Call it without the store's lock. Throws if the name is taken.
@@ -23,9 +23,9 @@ public:
     // Charges for a folder that another program wrote.
     void charge_for(const std::string& name);
 
-    // These take the parent, owners and base from their argument, and return the new layer's id.
+    // These take the parent, owners and base from their argument, and return the new id.
     std::string publish(Layer layer);
-    // Takes a stopped container's writes by rename, and puts the container on the new layer.
+    // Takes a stopped container's writes by rename, and puts the container on the new snapshot.
     std::string publish_writes_of(const Work& work);
 
 private:
@@ -33,13 +33,15 @@ private:
 
     const Store& store_;
     std::string name_;
-    Fd turn_;  // Under a limit one draft is made at a time, so that the room is not spent twice.
+    // With maxBytes, drafts are made one at a time, so that two do not count on the same room.
+    Fd quota_lock_;
     std::optional<std::uint64_t> room_;
     Scratch scratch_;
     std::optional<std::uint64_t> size_;
 };
 
-// Completes or takes back a publish_writes_of() that was cut short. The lock must be held.
-void settle_intent(const Store& store);
+// Completes or undoes a publish_writes_of() that was interrupted. The caller holds the store's
+// lock.
+void recover_interrupted_save(const Store& store);
 
 }  // namespace stockade::snapshot

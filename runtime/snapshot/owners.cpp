@@ -75,7 +75,7 @@ Ranges canonical(Ranges ranges) {
     return joined;
 }
 
-std::vector<std::string> spell(const Ranges& ranges) {
+std::vector<std::string> range_strings(const Ranges& ranges) {
     std::vector<std::string> words;
     words.reserve(ranges.size());
     for (const auto& [inside, outside, count] : ranges) {
@@ -95,7 +95,8 @@ void set_word(std::string& bytes, size_t offset, std::uint32_t value) {
     std::memcpy(bytes.data() + offset, &word, sizeof word);
 }
 
-// Revision 2 is for the root of the reader's namespace; revision 3 ends with its root's id.
+// A file capability of revision 2 belongs to the root of the reader's user namespace. One of
+// revision 3 ends with the id of the root that it belongs to.
 template <class Convert>
 void convert_capability(std::string& value, const Convert& convert) {
     if (value.size() != XATTR_CAPS_SZ_2 && value.size() != XATTR_CAPS_SZ_3) return;
@@ -132,7 +133,7 @@ Owners Owners::of_container(const jail::IdMaps& maps) {
     return Owners({compose(maps.uids, ours.uids), compose(maps.gids, ours.gids)});
 }
 
-// Only a process shows a namespace's mapping, so a child enters it for a moment.
+// The kernel shows a namespace's mapping only in /proc/PID, so a child process enters it.
 Owners Owners::of_namespace(const std::string& path) {
     const Fd target = sys::open_at(FdRef::cwd(), path, O_RDONLY | O_NONBLOCK);
     const Fd ours = sys::open_at(FdRef::cwd(), "/proc/self/ns/user", O_RDONLY);
@@ -156,8 +157,8 @@ Owners Owners::read(json::Node record) {
 }
 
 void Owners::write(json::Writer& out) const {
-    out.key("uidMappings").list(spell(maps_.uids));
-    out.key("gidMappings").list(spell(maps_.gids));
+    out.key("uidMappings").list(range_strings(maps_.uids));
+    out.key("gidMappings").list(range_strings(maps_.gids));
 }
 
 std::optional<std::uint32_t> Owners::to_host(IdKind kind, std::uint32_t id) const {
@@ -176,28 +177,28 @@ std::optional<std::uint32_t> Owners::to_container(IdKind kind, std::uint32_t id)
 
 std::string Owners::describe() const {
     if (maps_.uids.empty() && maps_.gids.empty()) return "the host's ids";
-    return fmt::format("uids {}, gids {}", text::join(spell(maps_.uids), " "),
-                       text::join(spell(maps_.gids), " "));
+    return fmt::format("uids {}, gids {}", text::join(range_strings(maps_.uids), " "),
+                       text::join(range_strings(maps_.gids), " "));
 }
 
 std::uint32_t IdTranslator::to_container(IdKind kind, std::uint32_t id) const {
     const auto host = ours_.to_host(kind, id);
-    return host ? layer_.to_container(kind, *host).value_or(nobody) : nobody;
+    return host ? stored_.to_container(kind, *host).value_or(nobody) : nobody;
 }
 
 std::uint32_t IdTranslator::to_file(IdKind kind, std::int64_t id) const {
     std::optional<std::uint32_t> found;
-    if (id >= 0 && id < all_ids) found = layer_.to_host(kind, static_cast<std::uint32_t>(id));
+    if (id >= 0 && id < all_ids) found = stored_.to_host(kind, static_cast<std::uint32_t>(id));
     if (found) found = ours_.to_container(kind, *found);
     if (!found) {
         throw Error("{} {} is outside the id mapping ({})", kind == IdKind::user ? "uid" : "gid",
-                    id, layer_.describe());
+                    id, stored_.describe());
     }
     return *found;
 }
 
 std::string IdTranslator::xattr_to_container(std::string_view name, std::string value) const {
-    // A capability that was set for our own root holds in every namespace below.
+    // A capability that was set for our own root is valid in every namespace below.
     if (name == capability_xattr && value.size() == XATTR_CAPS_SZ_2) return value;
     return convert_xattr(name, std::move(value),
                          [&](IdKind kind, std::uint32_t id) { return to_container(kind, id); });

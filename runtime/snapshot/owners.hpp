@@ -1,4 +1,4 @@
-// Who owns a layer's files. They carry the host's ids, so a layer suits one id mapping only.
+// Who owns a snapshot's files. They have the host's ids, so a snapshot suits one id mapping only.
 #pragma once
 
 #include <optional>
@@ -15,13 +15,13 @@ enum class IdKind { user, group };
 // A mapping from a container's ids to the host's.
 class Owners {
 public:
-    // The identity.
+    // Maps each id to itself.
     Owners() = default;
-    // Those of a container whose `maps` lead into our user namespace; empty ones share it.
+    // For a container whose `maps` lead into our user namespace. Empty maps mean that it shares it.
     static Owners of_container(const jail::IdMaps& maps);
-    // Those of the user namespace at `path`.
+    // For a container in the user namespace at `path`.
     static Owners of_namespace(const std::string& path);
-    // Those of the containers that this user starts unless told otherwise.
+    // For the containers that this user starts by default.
     static Owners usual();
 
     static Owners read(json::Node record);
@@ -42,10 +42,10 @@ private:
     jail::IdMaps maps_;
 };
 
-// Converts between a container's ids and those that this process sees on a layer's files.
+// Converts between a container's ids and those that this process sees on a snapshot's files.
 class IdTranslator {
 public:
-    explicit IdTranslator(Owners layer) : layer_(std::move(layer)) {}
+    explicit IdTranslator(Owners owners) : stored_(std::move(owners)) {}
 
     // An id that the container has no number for is "nobody", as the container sees it.
     std::uint32_t to_container(IdKind kind, std::uint32_t id) const;
@@ -57,7 +57,7 @@ public:
     std::string xattr_to_file(std::string_view name, std::string value) const;
 
 private:
-    Owners layer_;
+    Owners stored_;
     Owners ours_ = Owners::of_container({});
 };
 

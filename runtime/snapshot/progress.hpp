@@ -28,7 +28,7 @@ private:
     std::optional<std::int64_t> next_drawing_ms_;  // Absent without a terminal.
 };
 
-// Counts what a new layer takes in the store, before it is written.
+// Counts what a new snapshot layer takes in the store, before it is written.
 class Budget {
 public:
     // Absent: no limit.

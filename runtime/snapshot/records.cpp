@@ -63,37 +63,37 @@ std::string Layer::text() const {
     return out.line();
 }
 
-Landmark Landmark::at(const std::string& path) {
+DirectoryId DirectoryId::at(const std::string& path) {
     auto identity = identity_of(path);
     if (!identity) throw SysError(errno, "examine '{}'", path);
     return {path, std::move(*identity)};
 }
 
-bool Landmark::is_present() const {
+bool DirectoryId::is_present() const {
     return identity_of(path) == identity;
 }
 
-bool Landmark::is_missing() const {
+bool DirectoryId::is_missing() const {
     const auto now = identity_of(path);
     return now ? *now != identity : errno == ENOENT || errno == ENOTDIR;
 }
 
 Anchor Anchor::at(const std::string& path) {
-    Anchor anchor{Landmark::at(path)};
+    Anchor anchor{DirectoryId::at(path)};
     const Fd dir = sys::open_at(FdRef::cwd(), path, O_PATH | O_DIRECTORY);
     if (sys::filesystem_type(dir) == TMPFS_MAGIC) return anchor;
     const Fd mount = sys::enclosing_mount(dir);
-    anchor.volume = Landmark::at(sys::read_link(FdRef::cwd(), sys::descriptor_path(mount)));
+    anchor.mount_root = DirectoryId::at(sys::read_link(FdRef::cwd(), sys::descriptor_path(mount)));
     return anchor;
 }
 
 bool Anchor::is_gone() const {
-    if (volume.path.empty()) return is_missing();
-    // Before and after, since it may be mounted or unmounted meanwhile.
-    return volume.is_present() && is_missing() && volume.is_present();
+    if (mount_root.path.empty()) return is_missing();
+    // The mount is checked twice, since it may be mounted or unmounted between the calls.
+    return mount_root.is_present() && is_missing() && mount_root.is_present();
 }
 
-// The record is compared in full before it is used.
+// A collision is harmless: attach() compares both paths with the record.
 std::string Work::key_for(const std::string& state_dir, const std::string& anchor_path) {
     return short_digest(state_dir + '\0' + anchor_path);
 }
@@ -118,7 +118,7 @@ std::string Work::text() const {
     out.object([&] {
         out.field("version", store_format).field("stateDir", state_dir);
         out.field("anchor", anchor.path).field("anchorId", anchor.identity);
-        out.field("volume", anchor.volume.path).field("volumeId", anchor.volume.identity);
+        out.field("volume", anchor.mount_root.path).field("volumeId", anchor.mount_root.identity);
         out.field("from", from).field("parent", parent).field("base", base);
         out.field("ephemeral", ephemeral);
         owners.write(out);

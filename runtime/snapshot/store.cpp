@@ -39,7 +39,7 @@ Store::Lock::Lock(const Store& store) : store_(store) {
     if (store.lock_depth_ == 0) {
         sys::lock(store.root_);
         Undo unlock([&] { ::flock(store.root_.get(), LOCK_UN); });
-        settle_intent(store);
+        recover_interrupted_save(store);
         unlock.commit();
     }
     ++store.lock_depth_;
@@ -81,7 +81,7 @@ void Store::prepare_root() const {
     if (sys::status_at(root, "format")) return;
     if (sys::filesystem_type(root) == OVERLAYFS_SUPER_MAGIC) {
         throw Error(
-            "the snapshot store '{}' is on overlayfs, which cannot hold an overlay's writes; "
+            "the snapshot store '{}' is on overlayfs, which cannot store an overlay's writes; "
             "set snapshots.store to a folder on ext4, XFS or btrfs",
             options_.path);
     }
@@ -89,7 +89,7 @@ void Store::prepare_root() const {
         if (name == "lost+found" || name.starts_with(".draft-")) continue;
         throw Error("'{}' is not a snapshot store, and not empty", options_.path);
     }
-    // Layers hold set-uid programs, which no other user may reach.
+    // Snapshots contain set-uid programs, which no other user may reach.
     sys::check(::fchmod(root.get(), 0700), "set the mode of '{}'", options_.path);
     sys::replace_file(root, "format", fmt::format("{}\n", store_format), 0600,
                       sys::Durability::flushed);
@@ -118,7 +118,7 @@ std::optional<std::string> Store::find_name(const std::string& name) const {
     const auto content = sys::read_file_if_exists(folder_, "names/" + name);
     if (!content) return std::nullopt;
     const std::string_view id = text::trim(*content);
-    if (!is_layer_id(id)) throw Error("{}: holds no layer's id", path_of("names/" + name));
+    if (!is_layer_id(id)) throw Error("{}: contains no snapshot's id", path_of("names/" + name));
     return std::string(id);
 }
 
@@ -145,14 +145,14 @@ Chain Store::chain(const std::string& reference) const {
     const Lock lock(*this);
     std::string id = is_layer_id(reference) ? reference : find_name(reference).value_or("");
     Chain chain;
-    if (!id.empty()) chain.pin = sys::open_if_exists(folder_, "layers/" + id, O_RDONLY);
-    if (!chain.pin) {
+    if (!id.empty()) chain.lock = sys::open_if_exists(folder_, "layers/" + id, O_RDONLY);
+    if (!chain.lock) {
         throw Error("there is no snapshot '{}'{}", reference,
                     options_.pod_namespace.empty()
                         ? "; 'stockade snapshot list' shows them"
                         : fmt::format(" in namespace '{}'", options_.pod_namespace));
     }
-    sys::check(::flock(chain.pin.get(), LOCK_SH), "hold snapshot '{}'", reference);
+    sys::check(::flock(chain.lock.get(), LOCK_SH), "lock snapshot '{}'", reference);
     for (; !id.empty(); id = chain.layers.back().parent) {
         if (chain.layers.size() == max_chain) {
             throw Error("snapshot '{}' is damaged: it has over {} layers", reference, max_chain);
@@ -191,7 +191,7 @@ std::optional<Work> Store::find_work(const std::string& key) const {
     const Lock lock(*this);
     const std::string path = "work/" + key + "/meta.json";
     const auto content = sys::read_file_if_exists(folder_, path);
-    // An empty record is what a crash left of writes that had not begun, or were ephemeral.
+    // A power cut leaves an empty record if the container had not started yet or was ephemeral.
     if (!content || content->empty()) return std::nullopt;
     return Work::read(key, *content, path_of(path));
 }
@@ -215,7 +215,7 @@ Scratch::Scratch(const Store& store) : store_(store), id_(sys::random_hex(16)) {
     sys::check(::mkdirat(store.folder().get(), path().c_str(), 0700), "write to '{}'",
                store.options().path);
     folder_ = sys::open_directory(store.folder(), path());
-    sys::check(::flock(folder_.get(), LOCK_SH), "hold '{}'", path());
+    sys::check(::flock(folder_.get(), LOCK_SH), "lock '{}'", path());
 }
 
 Scratch::~Scratch() {

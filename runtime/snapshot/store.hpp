@@ -10,7 +10,7 @@
 
 namespace stockade::snapshot {
 
-// The most layers that a snapshot has. One more save flattens them.
+// The most snapshot layers in one chain. The next save copies them into one.
 inline constexpr size_t max_chain = 32;
 
 struct StoreOptions {
@@ -22,13 +22,13 @@ struct StoreOptions {
 // A snapshot's layers, topmost first. They stay in the store while this lives.
 struct Chain {
     std::vector<Layer> layers;
-    Fd pin;
+    Fd lock;  // A shared lock on the topmost, which collect() respects.
 };
 
 // One namespace's part of the store.
 class Store {
 public:
-    // Keeps every other command out of the whole store. It may be nested.
+    // An exclusive lock on the whole store. It may be nested.
     class Lock {
     public:
         explicit Lock(const Store& store);
@@ -44,16 +44,16 @@ public:
     explicit Store(StoreOptions options);
 
     const StoreOptions& options() const { return options_; }
-    // The namespace's folder, which holds layers/, names/, work/ and tmp/.
+    // The namespace's folder, which contains layers/, names/, work/ and tmp/.
     FdRef folder() const { return folder_; }
     std::string path_of(std::string_view relative) const;
     std::vector<std::string> list(const std::string& relative) const;
-    // The parts of all namespaces. Their locks exclude each other, and this one's.
+    // The parts of all namespaces. They share one lock file, so lock only one at a time.
     std::vector<Store> all_namespaces() const;
 
     // The id that a name stands for.
     std::optional<std::string> find_name(const std::string& name) const;
-    // Throws unless `name` is fit for a new snapshot.
+    // Throws unless `name` is valid and not taken.
     void require_free(const std::string& name) const;
     void remove_name(const std::string& name) const;
 
@@ -62,7 +62,7 @@ public:
     Chain chain(const std::string& reference) const;
     // The merged files of `layers`, below those of the folder `upper` if that is given.
     Node tree(const std::vector<Layer>& layers, const std::string& upper = {}) const;
-    // Measures a layer that has no size yet.
+    // Measures a snapshot layer that has no size yet.
     std::uint64_t size_of(const Layer& layer) const;
 
     std::optional<Work> find_work(const std::string& key) const;
@@ -102,7 +102,7 @@ private:
 // renameat2 between two paths of the store.
 void move(const Store& store, const std::string& from, const std::string& to, unsigned flags = 0);
 
-// Removes a tree of the store that may hold a container's files.
+// Removes a tree of the store that may contain a container's files.
 void remove_files(const Store& store, const std::string& relative);
 
 }  // namespace stockade::snapshot

@@ -60,19 +60,19 @@ Node Node::of_engine(Fd merged, Fd upper, std::string_view prefix) {
 
 std::string Node::path() const {
     if (parent_ == nullptr) return "/";
-    std::vector<const Node*> line;
+    std::vector<const Node*> ancestors;
     for (const Node* node = this; node->parent_ != nullptr; node = node->parent_) {
-        line.push_back(node);
+        ancestors.push_back(node);
     }
     std::string joined;
-    for (size_t i = line.size(); i-- > 0;) joined.append("/").append(line[i]->name_);
+    for (size_t i = ancestors.size(); i-- > 0;) joined.append("/").append(ancestors[i]->name_);
     return joined;
 }
 
 Attributes Node::attributes() const {
     Attributes result{status_.st_mode, status_.st_uid, status_.st_gid, status_.st_atim,
                       status_.st_mtim};
-    for (Xattr& xattr : explain([&] { return read_xattrs(files_[0]); })) {
+    for (Xattr& xattr : with_path_in_errors([&] { return read_xattrs(files_[0]); })) {
         if (xattr.name.starts_with(overlay_prefix)) {
             if (!engine_prefix_.empty()) {
                 xattr.name.replace(0, overlay_prefix.size(), escaped_prefix);
@@ -97,7 +97,7 @@ Fd Node::open_content() const {
 
 std::vector<std::string> Node::names() const {
     if (parent_ == nullptr) allow_many_descriptors();
-    return explain([&] {
+    return with_path_in_errors([&] {
         if (engine_upper_) return sys::list_directory(engine_upper_);
         std::vector<std::string> all;
         for (const Fd& dir : files_) {
@@ -119,7 +119,7 @@ std::optional<Node> Node::child(const std::string& name) const {
     node.name_ = name;
     node.depth_ = depth_ + 1;
     node.engine_prefix_ = engine_prefix_;
-    const bool found = node.explain([&] {
+    const bool found = node.with_path_in_errors([&] {
         return engine_prefix_.empty() ? node.find_in_layers(*this) : node.find_in_engine(*this);
     });
     if (!found || (hides_image_ && node.is_deletion())) return std::nullopt;
@@ -154,7 +154,7 @@ bool Node::find_in_engine(const Node& parent) {
     status_ = sys::status_of(file);
     files_.push_back(std::move(file));
     if (is_directory() && parent.engine_upper_) {
-        // A renamed directory draws on the image at another path, so it is taken whole.
+        // A renamed directory is merged with another path of the image, so it is copied whole.
         const std::string prefix(engine_prefix_);
         opaque_ = !upper || read_xattr(upper, prefix + "opaque") == "y" ||
                   !read_xattr(upper, prefix + "redirect").empty();
@@ -170,26 +170,27 @@ Fd open_merged(const std::vector<std::string>& folders, const std::string& path)
     for (const std::string& each : folders) {
         roots.push_back(sys::open_at(FdRef::cwd(), each, O_PATH | O_DIRECTORY));
     }
-    std::deque<Node> way;  // From the root. A deque, since each node points to the one before.
-    way.push_back(Node::of_layers(std::move(roots)));
+    std::deque<Node>
+        ancestors;  // From the root. A deque, since each node points to the one before.
+    ancestors.push_back(Node::of_layers(std::move(roots)));
     std::string rest = path;
     for (int links = 0; !rest.empty();) {
         const std::string name = rest.substr(0, rest.find('/'));
         rest.erase(0, name.size() + 1);
-        if (!way.back().is_directory()) return {};
-        if (name == ".." && way.size() > 1) way.pop_back();
+        if (!ancestors.back().is_directory()) return {};
+        if (name == ".." && ancestors.size() > 1) ancestors.pop_back();
         if (name.empty() || name == "." || name == "..") continue;
-        auto next = way.back().child(name);
+        auto next = ancestors.back().child(name);
         if (!next) return {};
         if (!S_ISLNK(next->status().st_mode)) {
-            way.push_back(std::move(*next));
+            ancestors.push_back(std::move(*next));
             continue;
         }
         if (++links > max_links) return {};
         rest.insert(0, next->link_target() + "/");
-        while (rest.starts_with('/') && way.size() > 1) way.pop_back();
+        while (rest.starts_with('/') && ancestors.size() > 1) ancestors.pop_back();
     }
-    return S_ISREG(way.back().status().st_mode) ? way.back().open_content() : Fd();
+    return S_ISREG(ancestors.back().status().st_mode) ? ancestors.back().open_content() : Fd();
 }
 
 std::uint64_t measure(const Node& root) {

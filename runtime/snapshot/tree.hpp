@@ -1,4 +1,4 @@
-// A tree of changes, read as one layer. A container wrote it, so each file is reached by
+// A tree of changes, read as one merged tree. A container wrote it, so each file is reached by
 // descriptor, no link is followed, and only regular files and directories are ever opened.
 #pragma once
 
@@ -11,14 +11,14 @@
 
 namespace stockade::snapshot {
 
-// A walk holds a descriptor and a stack frame for each level.
+// A walk needs a descriptor and a stack frame for each level.
 inline constexpr int max_tree_depth = 2048;
 
 class Node {
 public:
-    // The root of several layers of ours, topmost first, merged as overlayfs would merge them.
+    // The root of several snapshot layers, topmost first, merged as overlayfs would merge them.
     static Node of_layers(std::vector<Fd> layers);
-    // The root of what an engine's overlay holds in `upper`, whose marks start with `prefix`.
+    // The root of what an engine's overlay has in `upper`, whose marks start with `prefix`.
     // Content comes from `merged`, since the upper file may be only a reference to a lower one.
     static Node of_engine(Fd merged, Fd upper, std::string_view prefix);
 
@@ -33,15 +33,15 @@ public:
     // An opaque directory, or one inside it.
     bool hides_image() const { return hides_image_; }
 
-    // Without overlayfs's own attributes, and with the file's escaped where they could pass for
-    // those.
+    // overlayfs's own attributes are left out. Those of the file that have the same prefix are
+    // escaped.
     Attributes attributes() const;
     std::string link_target() const;
     Fd open_content() const;
 
-    // Sorted. A name has no child if it only deletes what is hidden anyway.
+    // Sorted. child() finds nothing for a whiteout inside an opaque directory, which has no effect.
     std::vector<std::string> names() const;
-    // It must not outlive this node.
+    // The child must not outlive this node.
     std::optional<Node> child(const std::string& name) const;
 
     template <class Visit>
@@ -53,7 +53,7 @@ public:
 
     // Runs `action`; its failure is passed on with this node's path.
     template <class Action>
-    auto explain(const Action& action) const {
+    auto with_path_in_errors(const Action& action) const {
         try {
             return action();
         } catch (const SysError& error) {
@@ -74,7 +74,7 @@ private:
     bool hides_image_ = false;
     // O_PATH descriptors: the file, then the directories that are merged below it.
     std::vector<Fd> files_;
-    std::string_view engine_prefix_;  // Empty in layers of ours.
+    std::string_view engine_prefix_;  // Empty in snapshot layers.
     Fd engine_upper_;                 // Empty where the whole directory is taken.
 };
 

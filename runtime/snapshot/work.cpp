@@ -19,7 +19,7 @@ std::string folder_of(const Work& work) {
     return "work/" + work.key;
 }
 
-// Empty if there is no such folder. A rollback puts another in its place.
+// Empty if there is no such folder. It tries again if a rollback replaced the folder meanwhile.
 Fd lock_work(const Store& store, const std::string& key) {
     for (;;) {
         Fd folder = sys::open_if_exists(store.folder(), "work/" + key, O_RDONLY);
@@ -42,8 +42,8 @@ void require_same_owners(const Owners& saved, const Work& work, std::string_view
         what, saved.describe(), work.owners.describe());
 }
 
-// Returns the layers that it then lies on.
-std::vector<Layer> put_on(const Store& store, Work& work, const std::string& reference) {
+// Makes `reference` the parent of the writes, and returns its snapshot layers.
+std::vector<Layer> set_parent(const Store& store, Work& work, const std::string& reference) {
     std::vector<Layer> layers = store.chain(reference).layers;
     require_same_owners(layers[0].owners, work, fmt::format("snapshot '{}'", reference));
     work.parent = layers[0].id;
@@ -58,7 +58,8 @@ void require_same_request(const Work& known, const Work& wanted) {
     const bool same_request = known.from == wanted.from && !wanted.ephemeral;
     if (!same_request || known.anchor.identity != wanted.anchor.identity) {
         throw Error(
-            "the store holds the writes of an earlier container '{0}' {1}; 'stockade snapshot rm "
+            "the store contains the writes of an earlier container '{0}' {1}; 'stockade snapshot "
+            "rm "
             "--container {0}' drops them",
             known.container_id(),
             same_request ? "on storage that is not mounted" : "with another snapshot annotation");
@@ -74,7 +75,7 @@ void make_upper(const Store& store, const Work& work, const std::string& model) 
     const struct stat status = sys::status_of(source);
     Attributes attributes{status.st_mode, status.st_uid, status.st_gid, status.st_atim,
                           status.st_mtim};
-    const auto dress = [&] {
+    const auto set_attributes = [&] {
         attributes.xattrs = read_xattrs(source);
         std::erase_if(attributes.xattrs, [](const Xattr& xattr) {
             const bool is_mark =
@@ -89,9 +90,9 @@ void make_upper(const Store& store, const Work& work, const std::string& model) 
         if (!work.owners.to_container(IdKind::group, status.st_gid)) attributes.gid = ::getegid();
     }
     if (attributes.uid == ::geteuid() && attributes.gid == ::getegid()) {
-        dress();
+        set_attributes();
     } else {
-        with_file_access(dress);
+        with_file_access(set_attributes);
     }
     move(store, draft, folder_of(work) + "/upper");
 }
@@ -121,7 +122,7 @@ IdleWork hold_idle(const Store& store, const std::string& key) {
 Attached attach(const Store& store, Work wanted, const Base& base) {
     const std::string folder = folder_of(wanted);
     // Waits for a save or rollback that began while the container did not exist.
-    const Fd turn = lock_work(store, wanted.key);
+    const Fd work_lock = lock_work(store, wanted.key);
     const Store::Lock lock(store);
     const auto known = earlier_writes(store, wanted.key);
     std::vector<Layer> layers;
@@ -129,16 +130,16 @@ Attached attach(const Store& store, Work wanted, const Base& base) {
         require_same_request(*known, wanted);
         layers = layers_below(store, *known);
     } else {
-        if (!wanted.from.empty()) layers = put_on(store, wanted, wanted.from);
+        if (!wanted.from.empty()) layers = set_parent(store, wanted, wanted.from);
         if (!sys::make_directory(store.folder(), folder, 0700)) {
             move(store, folder, "tmp/" + sys::random_hex(16));
             sys::make_directory(store.folder(), folder, 0700);
         }
     }
-    Undo forget([&] {
+    Undo remove_new([&] {
         if (!known) remove_files(store, folder);
     });
-    // In place, since a rename would need a flush of its own. The lock keeps readers away.
+    // Written in place, since a rename would need a second flush. Readers wait for the lock.
     if (!known) sys::create_file(store.folder(), folder + "/meta.json", wanted.text());
     const Work& work = known ? *known : wanted;
     Attached attached{.upper = store.path_of(folder + "/upper"),
@@ -159,7 +160,7 @@ Attached attach(const Store& store, Work wanted, const Base& base) {
         attached.warnings.push_back(
             fmt::format("snapshot '{}' was made on another image ({})", work.from, layers[0].base));
     }
-    forget.commit();
+    remove_new.commit();
     return attached;
 }
 
@@ -171,7 +172,7 @@ void flush_record(const std::string& upper) {
 void roll_back(const Store& store, Work work, const std::string& reference) {
     const Scratch scratch(store);
     const Store::Lock lock(store);
-    put_on(store, work, reference);
+    set_parent(store, work, reference);
     sys::make_directory(scratch.folder(), "writes", 0700);
     sys::replace_file(scratch.folder(), "writes/meta.json", work.text(), 0600,
                       sys::Durability::flushed);
@@ -180,17 +181,18 @@ void roll_back(const Store& store, Work work, const std::string& reference) {
 }
 
 void discard_work(const Store& store, const std::string& key) {
-    const std::string grave = "tmp/" + sys::random_hex(16);
-    Fd held;
+    const std::string trash = "tmp/" + sys::random_hex(16);
+    Fd folder;
     {
         const Store::Lock lock(store);
-        held = sys::open_if_exists(store.folder(), "work/" + key, O_RDONLY);
-        if (!held) return;
-        // It keeps collect() away from the grave, unless our caller's lock does so already.
-        ::flock(held.get(), LOCK_EX | LOCK_NB);
-        bury(store, "work/" + key, grave);
+        folder = sys::open_if_exists(store.folder(), "work/" + key, O_RDONLY);
+        if (!folder) return;
+        // The lock stops collect() from removing the trash folder at the same time. If it fails,
+        // our caller holds it already.
+        ::flock(folder.get(), LOCK_EX | LOCK_NB);
+        move_to_trash(store, "work/" + key, trash);
     }
-    remove_files(store, grave);
+    remove_files(store, trash);
 }
 
 Layer copy_writes(const Store& store, const Work& work, Draft& draft) {

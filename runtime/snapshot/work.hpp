@@ -1,4 +1,4 @@
-// The life of a container's writes in the store.
+// Creating, saving, rolling back and discarding a container's writes in the store.
 #pragma once
 
 #include "runtime/snapshot/base.hpp"
@@ -11,11 +11,11 @@ struct Attached {
     std::vector<std::string> lowers;  // Topmost first, ending with the rootfs.
     std::string upper;
     std::string work;
-    std::string memory;  // The images that go with the files, if nothing was written since.
+    std::string memory;  // CRIU's images, if the snapshot has any and is still unchanged.
     std::vector<std::string> warnings;
 };
 
-// The writes that a container would go on with.
+// The writes that a restarted container would continue with.
 std::optional<Work> earlier_writes(const Store& store, const std::string& key);
 
 // The writes of a deleted container. While this lives, no other command changes or mounts them.
@@ -26,8 +26,8 @@ struct IdleWork {
 // Throws if the container exists again. Call it without the store's lock.
 IdleWork hold_idle(const Store& store, const std::string& key);
 
-// Finds the writes that `wanted` describes, or starts them on its `from`. The container must
-// hold them already, so that no other command takes them for idle.
+// Finds the writes that `wanted` describes, or starts them on its `from`. The container's
+// state folder must name their key already, so that other commands see that they are in use.
 Attached attach(const Store& store, Work wanted, const Base& base);
 // Makes what attach() recorded for Attached::upper survive a power cut. It must precede any write
 // that is to be kept.

@@ -28,20 +28,20 @@ public:
     void add(const Node& node, const std::string& dir) {
         if (node.name().starts_with(whiteout_prefix) ||
             (node.is_deletion() && std::string(whiteout_prefix) + node.name() == opaque_entry)) {
-            throw Error("'{}': the OCI layer format cannot hold a name that starts with '{}'",
+            throw Error("'{}': the OCI layer format cannot store a name that starts with '{}'",
                         node.path(), whiteout_prefix);
         }
         if (node.is_deletion()) {
             add_mark(dir + std::string(whiteout_prefix) + node.name());
         } else if (S_ISSOCK(node.status().st_mode)) {
-            log::warn("'{}' is a socket, which an archive cannot hold", node.path());
+            log::warn("'{}' is a socket, which an archive cannot store", node.path());
         } else if (node.is_directory()) {
             const std::string path = node.name().empty() ? "" : dir + node.name() + "/";
             put(describe(node, path.empty() ? "./" : path));
             if (node.is_opaque()) add_mark(path + std::string(opaque_entry));
             node.for_each_child([&](const Node& child) { add(child, path); });
         } else {
-            node.explain([&] { add_file(node, dir + node.name()); });
+            node.with_path_in_errors([&] { add_file(node, dir + node.name()); });
         }
     }
 

@@ -27,7 +27,7 @@ Path split_path(const char* written) {
         if (part == "..") throw Error("'..' would lead out of the snapshot");
         if (part == ".") continue;
         if (!path.empty() && path.back().starts_with(whiteout_prefix)) {
-            throw Error("a deletion cannot hold files");
+            throw Error("a deletion cannot contain files");
         }
         if (path.size() == max_tree_depth) {
             throw Error("deeper than {} directories", max_tree_depth);
@@ -103,7 +103,7 @@ public:
                        [&] { add(entry, split_path(name)); });
             report();
         }
-        // Earlier, a directory's time would not last, and its files would inherit its ACL.
+        // These come last, since new files would change a directory's time and inherit its ACL.
         for (const auto& each : directories_) {
             in_context(fmt::format("'{:.200}'", text::join(each.first, "/")),
                        [&] { apply(each.second, open(each.first, false)); });
@@ -252,7 +252,7 @@ private:
         const Fd target_dir = open(target, false);
         const auto status = sys::status_at(target_dir, target_name);
         if (!status || is_whiteout(*status)) {
-            throw Error("a hard link to '{}', which the archive does not hold", target_name);
+            throw Error("a hard link to '{}', which the archive does not contain", target_name);
         }
         budget_.charge(block_size);
         sys::check(::linkat(target_dir.get(), target_name.c_str(), dir_.get(), name.c_str(), 0),

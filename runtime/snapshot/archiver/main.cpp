@@ -47,7 +47,7 @@ void export_snapshot(const Store& store, const std::string& name, const std::str
         write_to(sys::open_at(FdRef::cwd(), file, O_WRONLY | O_TRUNC));
         return;
     }
-    // A part of an archive can pass for a whole one, so it gets its name only when it is whole.
+    // Other programs may accept a truncated archive, so it gets its name only when it is complete.
     const std::string draft = sys::join_path(sys::parent_of(file), ".draft-" + sys::random_hex(8));
     const Fd output(sys::check(::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600),
                                "create '{}'", file));

@@ -41,7 +41,7 @@ std::string needed_records(std::string_view records) {
 }
 
 // `header` is the entry's ustar block, after a pax block and its records if it needs any.
-std::string mend_header(const std::string& header, archive_entry* entry) {
+std::string adjust_header(const std::string& header, archive_entry* entry) {
     if (header.size() == tar_block) return header;
     std::string block = header.substr(0, tar_block);
     const auto size = text::to_integer<size_t>(block.substr(size_offset, size_digits), 8);
@@ -80,19 +80,19 @@ TarWriter::TarWriter(FdRef output, Compression compression) {
     // File names are bytes, not text in the locale's encoding.
     check(archive_write_set_format_option(tar_.get(), "pax", "hdrcharset", "BINARY"));
     check(archive_write_set_bytes_per_block(tar_.get(), 0));
-    check(archive_write_open(tar_.get(), this, nullptr, pass_on, nullptr));
+    check(archive_write_open(tar_.get(), this, nullptr, forward, nullptr));
 }
 
-// Freeing an archive would end it properly, and a part could then pass for the whole.
+// libarchive writes the end mark when an archive is freed, which would hide that it is incomplete.
 TarWriter::~TarWriter() {
     archive_write_fail(tar_.get());
     archive_write_fail(file_.get());
 }
 
-la_ssize_t TarWriter::pass_on(archive*, void* self, const void* bytes, size_t size) {
+la_ssize_t TarWriter::forward(archive*, void* self, const void* bytes, size_t size) {
     auto& writer = *static_cast<TarWriter*>(self);
-    if (!writer.held_header_) return archive_write_data(writer.file_.get(), bytes, size);
-    writer.held_header_->append(static_cast<const char*>(bytes), size);
+    if (!writer.pending_header_) return archive_write_data(writer.file_.get(), bytes, size);
+    writer.pending_header_->append(static_cast<const char*>(bytes), size);
     return static_cast<la_ssize_t>(size);
 }
 
@@ -110,10 +110,10 @@ void TarWriter::check(la_ssize_t result) const {
 
 void TarWriter::begin(archive_entry* entry) {
     check(archive_write_finish_entry(tar_.get()));
-    held_header_.emplace();
+    pending_header_.emplace();
     check(archive_write_header(tar_.get(), entry));
-    const std::string header = mend_header(*held_header_, entry);
-    held_header_.reset();
+    const std::string header = adjust_header(*pending_header_, entry);
+    pending_header_.reset();
     check(archive_write_data(file_.get(), header.data(), header.size()));
 }
 

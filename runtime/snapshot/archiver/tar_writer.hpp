@@ -27,13 +27,13 @@ public:
 private:
     using Archive = std::unique_ptr<archive, decltype(&archive_write_free)>;
 
-    static la_ssize_t pass_on(archive* tar, void* self, const void* bytes, size_t size);
+    static la_ssize_t forward(archive* tar, void* self, const void* bytes, size_t size);
     void check(la_ssize_t result) const;
 
-    // Two stages, so that a header can be mended between them.
+    // Two stages, so that a header can be adjusted between them.
     Archive file_{archive_write_new(), archive_write_free};
     Archive tar_{archive_write_new(), archive_write_free};
-    std::optional<std::string> held_header_;
+    std::optional<std::string> pending_header_;
 };
 
 }  // namespace stockade::snapshot
