@@ -184,35 +184,6 @@ std::string first_errors(FdRef dir, const std::string& name) {
     return errors.empty() ? "it logged no cause" : text::join(errors, "; ");
 }
 
-[[noreturn]] void become_criu(const Session::Launch& launch, FdRef socket, FdRef complaint) {
-    int report = complaint.get();
-    try {
-        if (launch.prepare) launch.prepare();
-        std::vector<FdRef> wanted = launch.descriptors;
-        wanted.resize(std::max<size_t>(wanted.size(), 3));
-        wanted.push_back(socket);
-        const int count = static_cast<int>(wanted.size());
-        // Each is first put out of the way, since its place may be that of another.
-        const auto lift = [&](FdRef fd) {
-            return sys::check(::fcntl(fd.get(), F_DUPFD_CLOEXEC, count), "copy a descriptor");
-        };
-        report = lift(complaint);
-        std::vector<int> lifted;
-        lifted.reserve(count);
-        for (const FdRef fd : wanted) {
-            lifted.push_back(fd ? lift(fd) : lift(sys::open_at(FdRef::cwd(), "/dev/null", O_RDWR)));
-        }
-        for (int fd = 0; fd < count; ++fd) sys::check(::dup2(lifted[fd], fd), "pass a descriptor");
-        sys::close_descriptors(count, {&report, 1});
-        sys::reset_signals();
-        ::execl(launch.program.c_str(), "criu", "swrk", std::to_string(count - 1).c_str(), nullptr);
-        throw SysError(errno, "execute '{}'", launch.program);
-    } catch (const std::exception& error) {
-        log::attempt([&] { sys::write_all(FdRef(report), error.what(), "a pipe"); });
-    }
-    ::_exit(1);
-}
-
 }  // namespace
 
 std::string find_program(const std::string& chosen) {
@@ -226,15 +197,23 @@ std::string find_program(const std::string& chosen) {
 
 Session::Session(const Launch& launch) {
     sys::SocketPair link = sys::make_socket_pair();
-    sys::Pipe complaint = sys::make_pipe();
-    process_ = sys::fork_process(0, launch.cgroup);
-    if (!process_) become_criu(launch, link.second, complaint.writer);
-    complaint.writer.reset();
+    std::vector<FdRef> descriptors = launch.descriptors;
+    descriptors.resize(std::max<size_t>(descriptors.size(), 3));
+    descriptors.emplace_back(link.second);
+    process_ = sys::spawn({
+        .path = launch.program,
+        .args = {"criu", "swrk", std::to_string(descriptors.size() - 1)},
+        .descriptors = descriptors,
+        .dies_with_us = false,
+        .cgroup = launch.cgroup,
+        .prepare =
+            [](const void* context) {
+                const auto& prepare = static_cast<const Launch*>(context)->prepare;
+                if (prepare) prepare();
+            },
+        .prepare_context = &launch,
+    });
     socket_ = std::move(link.first);
-    if (const std::string cause = sys::read_all(complaint.reader, "a pipe"); !cause.empty()) {
-        process_.reap();
-        throw Error("{}", cause);
-    }
 }
 
 // Killed in the middle of a dump it would leave the processes damaged. Once its socket closes it

@@ -11,10 +11,10 @@
 
 #include "runtime/egress/address.hpp"
 #include "runtime/sys/capabilities.hpp"
+#include "runtime/sys/child_task.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/netlink_request.hpp"
-#include "runtime/sys/process.hpp"
 
 namespace stockade::egress {
 namespace {
@@ -116,20 +116,18 @@ int delete_table_and_routes() {
 
 // In a child, since a user namespace cannot be left. False if `action` gives ENOENT.
 bool run_inside(FdRef netns, int (*action)(), std::string_view what) {
-    const sys::Process child = sys::fork_process();
-    if (!child) {
-        try {
+    try {
+        sys::run_in_child([&] {
             gain_privilege_over(netns);
-            ::_exit(::setns(netns.get(), CLONE_NEWNET) < 0 ? errno : action());
-        } catch (const SysError& error) {
-            ::_exit(error.number());
-        } catch (...) {
-            ::_exit(ENOMEM);
-        }
+            sys::check(::setns(netns.get(), CLONE_NEWNET), "enter a network namespace");
+            if (const int failure = action(); failure != 0) throw SysError(failure, "netlink");
+            return std::string();
+        });
+        return true;
+    } catch (const SysError& error) {
+        if (error.number() == ENOENT) return false;
+        throw SysError(error.number(), "{} the egress firewall", what);
     }
-    const int failure = sys::exit_code(child.reap());
-    if (failure != 0 && failure != ENOENT) throw SysError(failure, "{} the egress firewall", what);
-    return failure == 0;
 }
 
 }  // namespace

@@ -140,11 +140,19 @@ std::optional<int> Foreground::take_signal(pid_t child) {
                "read a signal");
     const int number = static_cast<int>(received.ssi_signo);
     if (number == SIGCHLD) return reap_children(child);
+    // This one comes from our own write to a closed pipe.
+    if (number == SIGPIPE && received.ssi_pid == static_cast<unsigned>(::getpid())) return {};
+    // The child's PID is safe to use until we reap it.
     if (number == SIGWINCH && own_terminal_) {
         sys::copy_terminal_size(own_terminal_, terminal_);
-    } else if (number != SIGPIPE || received.ssi_pid != static_cast<unsigned>(::getpid())) {
-        // Its PID is safe to use until we reap it.
+    } else if (mode_ == Signals::to_child) {
         ::kill(child, number);
+    } else if (number == SIGTSTP) {
+        // A process group with no parent in its session would ignore SIGTSTP.
+        ::kill(-child, SIGSTOP);
+        ::raise(SIGSTOP);
+    } else {
+        ::kill(received.ssi_code == SI_KERNEL || number == SIGCONT ? -child : child, number);
     }
     return std::nullopt;
 }

@@ -15,7 +15,14 @@ namespace stockade::jail {
 // standard streams to ours.
 class Foreground {
 public:
-    Foreground() = default;
+    enum class Signals {
+        to_child,  // Each one goes to the child, unchanged, as with runc.
+        // The child leads a session of its own, which our terminal's signals do not reach. So we
+        // send those to its whole process group, and Ctrl-Z stops both it and us.
+        as_shell_job,
+    };
+
+    explicit Foreground(Signals mode = Signals::to_child) : mode_(mode) {}
     Foreground(const Foreground&) = delete;
     Foreground& operator=(const Foreground&) = delete;
     ~Foreground();
@@ -44,6 +51,7 @@ private:
     bool copy_output(int stream);
     void drain_output();
 
+    Signals mode_;
     Fd signals_;
     Fd terminal_;
     Fd terminal_peer_;

@@ -13,20 +13,13 @@
 #include "runtime/landlock/ruleset.hpp"
 #include "runtime/seccomp/filter.hpp"
 #include "runtime/sys/capabilities.hpp"
+#include "runtime/sys/id_maps.hpp"
 #include "runtime/sys/thread.hpp"
 
 namespace stockade::jail {
 
-struct IdRange {
-    std::uint32_t inside = 0;
-    std::uint32_t outside = 0;
-    std::uint32_t count = 0;
-};
-
-struct IdMaps {
-    std::vector<IdRange> uids;
-    std::vector<IdRange> gids;
-};
+using sys::IdMaps;
+using sys::IdRange;
 
 struct Namespaces {
     struct Existing {

@@ -8,11 +8,11 @@
 #include <csignal>
 
 #include "runtime/jail/children.hpp"
-#include "runtime/jail/id_maps.hpp"
 #include "runtime/jail/overlay.hpp"
 #include "runtime/jail/pipeline.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/id_maps.hpp"
 #include "runtime/sys/log.hpp"
 #include "runtime/sys/mount.hpp"
 #include "runtime/sys/netlink.hpp"
@@ -39,7 +39,7 @@ Fd make_mapped_mount(const sys::Process& child, const Mount& mount) {
     using enum sys::Depth;
     const Mount::IdMapping& mapping = mount.id_mapping.value();
     const Fd user_namespace = mapping.maps.uids.empty() ? open_of(child, "ns/user", O_RDONLY)
-                                                        : make_user_namespace(mapping.maps);
+                                                        : sys::make_user_namespace(mapping.maps);
     Fd tree = sys::clone_tree(FdRef::cwd(), mount.source,
                               (mount.flags & MS_REC) != 0 ? recursive : single);
     sys::set_id_mapping(tree, user_namespace, mapping.recursive ? recursive : single);
@@ -159,7 +159,7 @@ void Spawned::handle(const Child& child, Message& message) {
     switch (message.kind) {
         case Kind::need_maps:
             in_context("user-namespace", [&] {
-                write_id_maps(std::to_string(child.process.pid()), plan_.namespaces.maps);
+                sys::write_id_maps(std::to_string(child.process.pid()), plan_.namespaces.maps);
             });
             return child.channel.send_go();
         case Kind::need_source:

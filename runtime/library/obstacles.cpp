@@ -4,14 +4,11 @@
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
-#include <sys/wait.h>
 
-#include "runtime/jail/id_maps.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
-#include "runtime/sys/log.hpp"
+#include "runtime/sys/id_maps.hpp"
 #include "runtime/sys/mount.hpp"
-#include "runtime/sys/process.hpp"
 #include "runtime/sys/text.hpp"
 
 namespace stockade::library {
@@ -26,8 +23,8 @@ bool sysctl_is(const std::string& path, std::string_view value) {
 }
 
 // `kind` is the namespace's name in its sysctl.
-std::string cure_for(std::string_view kind, const std::string& failure) {
-    if (failure.ends_with(describe_errno(ENOSPC))) {
+std::string cure_for(std::string_view kind, int error_number) {
+    if (error_number == ENOSPC) {
         return fmt::format("raise the limit with 'sysctl -w user.max_{}_namespaces=65536'", kind);
     }
     if (needs_user_namespace() && sysctl_is("kernel/unprivileged_userns_clone", "0")) {
@@ -37,7 +34,7 @@ std::string cure_for(std::string_view kind, const std::string& failure) {
         return "give the program an AppArmor profile with the rule 'userns,', or use "
                "'sysctl -w kernel.apparmor_restrict_unprivileged_userns=0'";
     }
-    if (failure.ends_with(describe_errno(EINVAL))) {
+    if (error_number == EINVAL) {
         return "use a kernel that has it, and a root that is neither a chroot nor the initramfs";
     }
     if (::prctl(PR_GET_SECCOMP) != 0) {
@@ -50,7 +47,7 @@ void make_own_user_namespace() {
     const jail::IdMaps maps = own_id_maps();
     sys::check(::unshare(CLONE_NEWUSER), "make a user namespace");
     sys::check(::prctl(PR_SET_DUMPABLE, 1), "set the dumpable flag");
-    jail::write_id_maps("self", maps);
+    sys::write_id_maps("self", maps);
 }
 
 // A security module may grant the namespace and yet refuse what it is for.
@@ -63,40 +60,24 @@ void pivot_to_tmpfs() {
 }
 
 std::string obstacle_to(int type, std::string_view kind) {
-    const std::string failure = failure_in_child([&] {
-        if (type == CLONE_NEWUSER || needs_user_namespace()) make_own_user_namespace();
-        if (type != CLONE_NEWUSER) sys::check(::unshare(type), "make a {} namespace", kind);
-        if (type == CLONE_NEWNS) pivot_to_tmpfs();
-    });
-    return failure.empty() ? failure : fmt::format("{}; {}", failure, cure_for(kind, failure));
+    const auto explain = [&](const Error& error, int number) {
+        return fmt::format("{}; {}", error.what(), cure_for(kind, number));
+    };
+    try {
+        return sys::run_in_child([&] {
+            if (type == CLONE_NEWUSER || needs_user_namespace()) make_own_user_namespace();
+            if (type != CLONE_NEWUSER) sys::check(::unshare(type), "make a {} namespace", kind);
+            if (type == CLONE_NEWNS) pivot_to_tmpfs();
+            return std::string();
+        });
+    } catch (const SysError& error) {
+        return explain(error, error.number());
+    } catch (const Error& error) {
+        return explain(error, 0);
+    }
 }
 
 }  // namespace
-
-std::string failure_in_child(const std::function<void()>& action) {
-    // Success is a word of its own, so a child that dies has failed. Its exit status would not do:
-    // a caller that ignores SIGCHLD never gets that.
-    constexpr std::string_view success = "\n";
-    sys::Pipe result = sys::make_pipe();
-    const sys::Process child = sys::fork_process();
-    if (!child) {
-        log::divert([](void*, log::Level, std::string_view) {}, nullptr);
-        const auto say = [&](std::string_view message) {
-            ::_exit(::write(result.writer.get(), message.data(), message.size()) < 0 ? 1 : 0);
-        };
-        try {
-            action();
-            say(success);
-        } catch (const std::exception& error) {
-            say(error.what());
-        }
-    }
-    result.writer.reset();
-    std::string message = sys::read_all(result.reader, "the result of a trial");
-    sys::retry([&] { return ::waitpid(child.pid(), nullptr, 0); });
-    if (message.empty()) return "a trial in a child process was killed";
-    return message == success ? std::string() : message;
-}
 
 bool needs_user_namespace() {
     return (sys::current_capabilities().effective & sys::capability_bit(CAP_SYS_ADMIN)) == 0;

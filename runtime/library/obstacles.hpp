@@ -1,16 +1,14 @@
 // What keeps a jail from its namespaces on this host, found by trying each in a child.
 #pragma once
 
-#include <functional>
 #include <string>
 
 #include "runtime/jail/plan.hpp"
+#include "runtime/sys/child_task.hpp"
 
 namespace stockade::library {
 
-// Runs `action` in a child, and returns its error; empty if there was none. The child's log is
-// dropped. The caller must have no other thread.
-std::string failure_in_child(const std::function<void()>& action);
+using sys::failure_in_child;
 
 // Whether we can make the other namespaces only from inside a new user namespace.
 bool needs_user_namespace();

@@ -4,11 +4,11 @@
 #include <poll.h>
 #include <sched.h>
 #include <sys/ioctl.h>
-#include <sys/signalfd.h>
 
 #include <algorithm>
 #include <csignal>
 
+#include "runtime/jail/foreground.hpp"
 #include "runtime/jail/reaper.hpp"
 #include "runtime/jail/spawn.hpp"
 #include "runtime/library/compile.hpp"
@@ -86,10 +86,8 @@ public:
     int run(const JailConfig& config, FdRef report_file) {
         write_report(report_file, conclude(config, compiled_, spawned_->report()));
         log::release_warnings();
-        sigset_t all;
-        ::sigfillset(&all);
-        sys::check(::sigprocmask(SIG_BLOCK, &all, nullptr), "block signals");
-        const Fd signals(sys::check(::signalfd(-1, &all, SFD_CLOEXEC), "watch signals"));
+        jail::Foreground relay(jail::Foreground::Signals::as_shell_job);
+        relay.hold_signals();
 
         spawned_->release();
         const sys::Process& process = spawned_->process();
@@ -97,17 +95,9 @@ public:
             process.signal(SIGKILL);
             process.reap();
         });
-        pollfd watched[] = {{process.pidfd().get(), POLLIN, 0},
-                            {signals.get(), POLLIN, 0},
-                            {listener_.get(), POLLIN, 0}};
-        while (watched[0].revents == 0) {
-            sys::check(sys::retry([&] { return ::poll(watched, std::size(watched), -1); }), "poll");
-            if (watched[1].revents != 0) forward_signal(signals);
-            if ((watched[2].revents & POLLIN) != 0) refuse_blocked_call();
-            if ((watched[2].revents & POLLHUP) != 0) watched[2].fd = -1;
-        }
+        const int status = relay.await(process.pid(), listener_, [&] { return serve_listener(); });
         end.commit();
-        return sys::exit_code(process.reap());
+        return sys::exit_code(status);
     }
 
 private:
@@ -123,20 +113,12 @@ private:
         listener_ = Fd(sys::check(::fcntl(listener.get(), F_DUPFD_CLOEXEC, 0), "keep a listener"));
     }
 
-    // The program leads a session of its own, which the terminal's signals do not reach.
-    void forward_signal(FdRef signals) const {
-        signalfd_siginfo info{};
-        sys::check(::read(signals.get(), &info, sizeof info), "read a signal");
-        const int number = static_cast<int>(info.ssi_signo);
-        const pid_t leader = spawned_->process().pid();
-        if (number == SIGCHLD || number == SIGPIPE) return;
-        if (number == SIGTSTP) {
-            // A group with no parent in its session would ignore SIGTSTP.
-            ::kill(-leader, SIGSTOP);
-            ::raise(SIGSTOP);
-        } else {
-            ::kill(info.ssi_code == SI_KERNEL || number == SIGCONT ? -leader : leader, number);
-        }
+    // Returns the listener, until no process uses its filter any more.
+    FdRef serve_listener() {
+        pollfd watch{listener_.get(), POLLIN, 0};
+        ::poll(&watch, 1, 0);
+        if ((watch.revents & POLLIN) != 0) refuse_blocked_call();
+        return (watch.revents & POLLHUP) != 0 ? FdRef() : FdRef(listener_);
     }
 
     // The caller may have died meanwhile, so neither request's failure matters.

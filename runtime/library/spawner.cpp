@@ -2,12 +2,12 @@
 
 #include <csignal>
 
-#include "runtime/jail/id_maps.hpp"
 #include "runtime/jail/reaper.hpp"
 #include "runtime/library/config.hpp"
 #include "runtime/library/obstacles.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/id_maps.hpp"
 #include "runtime/sys/log.hpp"
 
 namespace stockade {
@@ -43,7 +43,7 @@ void move_to_pid_namespace(const void* context) {
     if (library::needs_user_namespace()) {
         const jail::IdMaps maps = library::own_id_maps();
         sys::check(::unshare(CLONE_NEWUSER), "make a user namespace");
-        jail::write_id_maps("self", maps);
+        sys::write_id_maps("self", maps);
     }
     sys::check(::unshare(CLONE_NEWPID), "make a PID namespace");
     handover.reaper.start();

@@ -11,6 +11,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "runtime/sys/child_task.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/path.hpp"
@@ -41,14 +42,15 @@ std::optional<std::uint64_t> read_stat(pid_t pid, StatField field) {
     return text::to_integer<std::uint64_t>(fields[index]);
 }
 
-// Gives the child its descriptors, and returns the new number of `report`.
-int arrange_descriptors(const Command& command, FdRef report) {
+// Gives the child its descriptors, and moves `report` above them.
+void arrange_descriptors(const Command& command, FdRef& report) {
     const int count = std::max(static_cast<int>(command.descriptors.size()), 3);
     // Everything moves out of the way first, since a source may sit where another belongs.
     const auto lift = [&](FdRef fd) {
         return check(::fcntl(fd.get(), F_DUPFD_CLOEXEC, count), "copy a descriptor");
     };
     const int lifted_report = lift(report);
+    report = FdRef(lifted_report);
     std::vector<int> sources;
     for (size_t i = 0; i < static_cast<size_t>(count); ++i) {
         const bool given = i < command.descriptors.size() && command.descriptors[i];
@@ -57,31 +59,34 @@ int arrange_descriptors(const Command& command, FdRef report) {
     }
     for (int i = 0; i < count; ++i) check(::dup2(sources[i], i), "copy a descriptor");
     close_descriptors(count, {&lifted_report, 1});
-    return lifted_report;
 }
 
-[[noreturn]] void become(const Command& command, FdRef report) {
-    int failure = EINVAL;
+void execute(const Command& command, FdRef& report) {
+    if (command.dies_with_us) check(::prctl(PR_SET_PDEATHSIG, SIGKILL), "follow the parent");
+    if (command.new_session) check(::setsid(), "start a session");
+    if (!command.directory.empty() && ::chdir(command.directory.c_str()) < 0 && errno != ENOENT) {
+        throw SysError(errno, "enter '{}'", command.directory);
+    }
+    reset_signals();
+    arrange_descriptors(command, report);
+    const auto env = command.env ? text::c_strings(*command.env) : std::vector<char*>();
+    const auto args = text::c_strings(command.args);
+    check(::execve(command.path.c_str(), args.data(), command.env ? env.data() : environ), "exec");
+}
+
+// In the child: executes the program, or writes the error to `report`.
+[[noreturn]] void run_command(const Command& command, FdRef report) noexcept {
     try {
         if (command.prepare != nullptr) command.prepare(command.prepare_context);
-        if (command.dies_with_us) check(::prctl(PR_SET_PDEATHSIG, SIGKILL), "follow the parent");
-        if (command.new_session) check(::setsid(), "start a session");
-        if (!command.directory.empty() && ::chdir(command.directory.c_str()) < 0 &&
-            errno != ENOENT) {
-            throw SysError(errno, "enter '{}'", command.directory);
+        try {
+            execute(command, report);
+        } catch (const SysError& error) {
+            throw SysError(error.number(), "run '{}'", command.path);
         }
-        reset_signals();
-        report = FdRef(arrange_descriptors(command, report));
-        const auto env = command.env ? text::c_strings(*command.env) : std::vector<char*>();
-        ::execve(command.path.c_str(), text::c_strings(command.args).data(),
-                 command.env ? env.data() : environ);
-        failure = errno;
-    } catch (const SysError& error) {
-        failure = error.number();
-    } catch (...) {
-        failure = ENOMEM;
+    } catch (const std::exception& error) {
+        const std::string failure = encode_error(error);
+        retry([&] { return ::write(report.get(), failure.data(), failure.size()); });
     }
-    retry([&] { return ::write(report.get(), &failure, sizeof failure); });
     ::_exit(127);
 }
 
@@ -172,13 +177,12 @@ Process spawn(const Command& command) {
     // libc's fork, since a library's caller may have threads that hold the allocator's locks.
     const pid_t pid = command.cgroup ? fork_process(0, command.cgroup).pid()
                                      : check(::fork(), "fork for '{}'", command.path);
-    if (pid == 0) become(command, report.writer);
+    if (pid == 0) run_command(command, report.writer);
     report.writer.reset();
     Process child = Process::open(pid);
-    int failure = 0;
-    if (retry([&] { return ::read(report.reader.get(), &failure, sizeof failure); }) > 0) {
+    if (const std::string failure = read_all(report.reader, "a pipe"); !failure.empty()) {
         child.reap();
-        throw SysError(failure, "run '{}'", command.path);
+        throw_encoded_error(failure);
     }
     return child;
 }

@@ -3,13 +3,9 @@
 #include <nftables/libnftables.h>
 #include <sched.h>
 
-#include <csignal>
-
 #include "runtime/egress/address.hpp"
 #include "runtime/egress/netns.hpp"
 #include "runtime/sys/error.hpp"
-#include "runtime/sys/log.hpp"
-#include "runtime/sys/socket.hpp"
 #include "runtime/sys/text.hpp"
 
 namespace stockade::egress {
@@ -115,56 +111,32 @@ void install_rules(const Capture& capture, bool dials_from_host) {
     }
 }
 
-// The listeners go first, each with a message of one byte. Then comes the outcome.
-constexpr char done = '+';
-constexpr char failed = '-';
-
-[[noreturn]] void install(FdRef netns, bool dials_from_host, FdRef parent) {
-    try {
-        sys::check(::setns(netns.get(), CLONE_NEWNET), "enter the container's network namespace");
-        auto v4 = listen_on("127.0.0.1");
-        if (!v4) throw Error("the container's loopback interface is down");
-        const Capture capture{std::move(*v4), listen_on("::1")};
-        const auto hand_over = [&](const Listeners& listeners) {
-            sys::send_message(parent, "d", listeners.dns);
-            sys::send_message(parent, "t", listeners.tcp);
-        };
-        hand_over(capture.v4);
-        if (capture.v6) hand_over(*capture.v6);
-        if (dials_from_host) add_catch_all_routes(capture.v6.has_value());
-        install_rules(capture, dials_from_host);
-        sys::send_message(parent, {&done, 1});
-    } catch (const std::exception& error) {
-        log::attempt([&] { sys::send_message(parent, failed + std::string(error.what())); });
-    }
-    ::_exit(0);
+// Returns the listeners: DNS and TCP for IPv4, then the same for IPv6 if that is on.
+sys::ChildTask::Result install(FdRef netns, bool dials_from_host) {
+    sys::check(::setns(netns.get(), CLONE_NEWNET), "enter the container's network namespace");
+    auto v4 = listen_on("127.0.0.1");
+    if (!v4) throw Error("the container's loopback interface is down");
+    Capture capture{std::move(*v4), listen_on("::1")};
+    if (dials_from_host) add_catch_all_routes(capture.v6.has_value());
+    install_rules(capture, dials_from_host);
+    sys::ChildTask::Result result;
+    const auto add = [&](Listeners& listeners) {
+        result.descriptors.push_back(std::move(listeners.dns));
+        result.descriptors.push_back(std::move(listeners.tcp));
+    };
+    add(capture.v4);
+    if (capture.v6) add(*capture.v6);
+    return result;
 }
 
 }  // namespace
 
-Installer::Installer(FdRef netns, bool dials_from_host) {
-    sys::SocketPair pair = sys::make_socket_pair();
-    // Nobody waits for the child, whose netlink socket takes the kernel milliseconds to close.
-    std::signal(SIGCHLD, SIG_IGN);
-    if (sys::check(::fork(), "fork") == 0) install(netns, dials_from_host, pair.second);
-    child_ = std::move(pair.first);
-}
-
-Installer::~Installer() {
-    for (char byte = 0; child_ && ::read(child_.get(), &byte, 1) > 0;) {
-    }
-}
+// The child is not reaped, since the kernel takes milliseconds to close its netlink socket.
+Installer::Installer(FdRef netns, bool dials_from_host)
+    : child_([&](FdRef) { return install(netns, dials_from_host); }, {.reap = false}) {}
 
 Capture Installer::finish() {
-    std::vector<Fd> sockets;
-    for (char text[4096];;) {
-        sys::Received message = sys::receive_message(child_, text);
-        if (message.size == 0) throw Error("install the firewall: the installer died");
-        if (text[0] == failed) throw Error("{}", std::string_view(text + 1, message.size - 1));
-        if (text[0] == done) break;
-        sockets.push_back(std::move(message.attached));
-    }
-    child_.reset();
+    std::vector<Fd> sockets = child_.finish().descriptors;
     Capture capture{{std::move(sockets.at(0)), std::move(sockets.at(1))}};
     if (sockets.size() > 2) capture.v6 = {std::move(sockets.at(2)), std::move(sockets.at(3))};
     return capture;

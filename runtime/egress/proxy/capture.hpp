@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "runtime/sys/fd.hpp"
+#include "runtime/sys/child_task.hpp"
 
 namespace stockade::egress {
 
@@ -26,15 +26,14 @@ struct Capture {
 // lead everything to them. The proxy jails itself meanwhile, and never needs that privilege again.
 class Installer {
 public:
+    // The caller must ignore SIGCHLD.
     Installer(FdRef netns, bool dials_from_host);
-    // Waits for an unfinished child, which could otherwise add rules after the runtime's clean-up.
-    ~Installer();
 
     // Waits until the rules are in force.
     Capture finish();
 
 private:
-    Fd child_;
+    sys::ChildTask child_;
 };
 
 }  // namespace stockade::egress

@@ -52,6 +52,7 @@ void run() {
     const bool dials_from_host = launch.policies.dials_from_host();
     Fd netns(netns_fd);
     gain_privilege_over(netns);
+    std::signal(SIGCHLD, SIG_IGN);
     Installer installer(netns, dials_from_host);
     if (!dials_from_host) {
         sys::check(::setns(netns.get(), CLONE_NEWNET), "enter the container's network namespace");

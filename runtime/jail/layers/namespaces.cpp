@@ -8,10 +8,10 @@
 #include <algorithm>
 
 #include "runtime/jail/children.hpp"
-#include "runtime/jail/id_maps.hpp"
 #include "runtime/jail/layers/layers.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/id_maps.hpp"
 #include "runtime/sys/process.hpp"
 
 namespace stockade::jail::layers {
@@ -152,7 +152,7 @@ void create_user_namespace(const Plan& plan, Context& context) {
         context.supervisor.send(Message::Kind::need_maps);
         context.supervisor.await_go();
     } else {
-        write_id_maps("self", plan.namespaces.maps);
+        sys::write_id_maps("self", plan.namespaces.maps);
     }
     take_mapped_identity(plan, context);
 }

@@ -2,10 +2,10 @@
 #include <sched.h>
 #include <sys/mount.h>
 
-#include "runtime/jail/id_maps.hpp"
 #include "runtime/jail/layers/layers.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/id_maps.hpp"
 #include "runtime/sys/mount.hpp"
 
 namespace stockade::jail::layers {
@@ -26,7 +26,7 @@ bool has_last_maps(const Plan& plan) {
 }
 
 void prepare_user_namespace(const Plan& plan, Context& context) {
-    context.last_user_namespace = make_user_namespace(plan.namespaces.last_maps);
+    context.last_user_namespace = sys::make_user_namespace(plan.namespaces.last_maps);
     context.kept.push_back(context.last_user_namespace.get());
 }
 

@@ -10,9 +10,9 @@
 #include "runtime/landlock/filters.hpp"
 #include "runtime/landlock/learn/observer.hpp"
 #include "runtime/sys/capabilities.hpp"
+#include "runtime/sys/child_task.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
-#include "runtime/sys/process.hpp"
 
 namespace stockade::landlock {
 namespace {
@@ -80,14 +80,14 @@ void serve(FdRef listener, Recorder recorder) {
 }
 
 // An engine waits for the end of our pipes, and the state's lock is one of our descriptors.
-void detach(FdRef listener, FdRef journal) {
+void detach(FdRef listener, FdRef journal, FdRef channel) {
     sys::check(::setsid(), "start a session");
     sys::check(::chdir("/"), "enter '/'");
     const int null = sys::open_at(FdRef::cwd(), "/dev/null", O_RDWR).release();
     for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; ++stream) {
         sys::check(::dup2(null, stream), "redirect descriptor {}", stream);
     }
-    const int keep[] = {listener.get(), journal.get()};
+    const int keep[] = {listener.get(), journal.get(), channel.get()};
     sys::close_descriptors(STDERR_FILENO + 1, keep);
     sys::reset_signals();
     std::signal(SIGXFSZ, SIG_IGN);
@@ -104,15 +104,17 @@ void shed_privilege() {
 }
 
 // The second fork leaves the runtime, which waits for its children, with none to wait for.
-[[noreturn]] void launch(FdRef listener, FdRef journal, std::uint64_t max_bytes) {
+void launch(FdRef listener, FdRef journal, std::uint64_t max_bytes, FdRef channel) {
+    detach(listener, journal, channel);
+    shed_privilege();
+    if (sys::fork_process()) return;
+    ::close(channel.get());
     try {
-        detach(listener, journal);
-        shed_privilege();
-        if (!sys::fork_process()) serve(listener, Recorder(journal, max_bytes));
-        ::_exit(0);
+        serve(listener, Recorder(journal, max_bytes));
     } catch (const std::exception&) {
         ::_exit(1);
     }
+    ::_exit(0);
 }
 
 }  // namespace
@@ -123,11 +125,11 @@ seccomp::Filter learning_filter(int kernel_abi) {
 
 void start_watcher(FdRef listener, const JournalFile& journal) {
     const Fd file = open_journal_to_append(journal.path);
-    const sys::Process launcher = sys::fork_process();
-    if (!launcher) launch(listener, file, journal.max_bytes);
-    if (const int status = launcher.reap(); status != 0) {
-        throw Error("start the watcher for mode=learn: {}", sys::describe_exit(status));
-    }
+    sys::ChildTask launcher([&](FdRef channel) {
+        launch(listener, file, journal.max_bytes, channel);
+        return sys::ChildTask::Result();
+    });
+    in_context("start the watcher for mode=learn", [&] { launcher.finish(); });
 }
 
 }  // namespace stockade::landlock

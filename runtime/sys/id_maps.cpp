@@ -1,17 +1,18 @@
-#include "runtime/jail/id_maps.hpp"
+#include "runtime/sys/id_maps.hpp"
 
 #include <linux/capability.h>
 #include <sched.h>
 
 #include <csignal>
 
+#include "runtime/sys/capabilities.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/process.hpp"
 #include "runtime/sys/text.hpp"
 #include "runtime/sys/undo.hpp"
 
-namespace stockade::jail {
+namespace stockade::sys {
 namespace {
 
 void write_directly(FdRef process, const std::string& file, const std::vector<IdRange>& ranges) {
@@ -19,12 +20,12 @@ void write_directly(FdRef process, const std::string& file, const std::vector<Id
     for (const IdRange& range : ranges) {
         lines += fmt::format("{} {} {}\n", range.inside, range.outside, range.count);
     }
-    sys::write_control(process, file, lines);
+    write_control(process, file, lines);
 }
 
 void write_by_helper(const std::string& name, const std::string& process,
                      const std::vector<IdRange>& ranges) {
-    const auto path = sys::find_program(name);
+    const auto path = find_program(name);
     if (!path) throw Error("mapping other users' ids needs {}, from the uidmap package", name);
     std::vector<std::string> args{name, process};
     for (const IdRange& range : ranges) {
@@ -32,9 +33,9 @@ void write_by_helper(const std::string& name, const std::string& process,
             args.push_back(std::to_string(number));
         }
     }
-    const sys::Outcome outcome = sys::run_program(*path, args);
+    const Outcome outcome = run_program(*path, args);
     if (outcome.wait_status != 0) {
-        throw Error("{} ended with {}: {}", name, sys::describe_exit(outcome.wait_status),
+        throw Error("{} ended with {}: {}", name, describe_exit(outcome.wait_status),
                     text::trim(outcome.output));
     }
 }
@@ -46,24 +47,24 @@ bool maps_only(const std::vector<IdRange>& ranges, std::uint32_t id) {
 }  // namespace
 
 void write_id_maps(const std::string& process, const IdMaps& maps) {
-    const Fd dir = sys::open_at(FdRef::cwd(), "/proc/" + process, O_PATH | O_DIRECTORY);
+    const Fd dir = open_at(FdRef::cwd(), "/proc/" + process, O_PATH | O_DIRECTORY);
     // A process that maps its own namespace has already lost its privilege over the outer one,
     // and no longer sees its ids there; the kernel checks that the map is of those ids.
     const bool own = process == "self";
-    const sys::CapabilityMask held = own ? 0 : sys::current_capabilities().effective;
+    const CapabilityMask effective = own ? 0 : current_capabilities().effective;
 
-    if (own || (held & sys::capability_bit(CAP_SETUID)) != 0 || maps_only(maps.uids, ::geteuid())) {
+    if (own || (effective & capability_bit(CAP_SETUID)) != 0 || maps_only(maps.uids, ::geteuid())) {
         if (!maps.uids.empty()) write_directly(dir, "uid_map", maps.uids);
     } else if (!maps.uids.empty()) {
         write_by_helper("newuidmap", process, maps.uids);
     }
 
     if (maps.gids.empty()) return;
-    if ((held & sys::capability_bit(CAP_SETGID)) != 0) {
+    if ((effective & capability_bit(CAP_SETGID)) != 0) {
         write_directly(dir, "gid_map", maps.gids);
     } else if (own || maps_only(maps.gids, ::getegid())) {
         // The kernel insists, since dropping a group can gain access.
-        sys::write_control(dir, "setgroups", "deny");
+        write_control(dir, "setgroups", "deny");
         write_directly(dir, "gid_map", maps.gids);
     } else {
         write_by_helper("newgidmap", process, maps.gids);
@@ -71,23 +72,23 @@ void write_id_maps(const std::string& process, const IdMaps& maps) {
 }
 
 Fd make_user_namespace(const IdMaps& maps) {
-    sys::Pipe lifeline = sys::make_pipe();
-    const sys::Process holder = sys::fork_process(CLONE_NEWUSER);
-    if (!holder) {
-        lifeline.writer.reset();
+    Pipe until_we_exit = make_pipe();
+    const Process child = fork_process(CLONE_NEWUSER);
+    if (!child) {
+        until_we_exit.writer.reset();
         char byte = 0;
-        ::_exit(::read(lifeline.reader.get(), &byte, 1) < 0 ? 1 : 0);
+        ::_exit(::read(until_we_exit.reader.get(), &byte, 1) < 0 ? 1 : 0);
     }
-    const Undo dismiss([&] {
-        holder.signal(SIGKILL);
-        holder.reap();
+    const Undo end_child([&] {
+        child.signal(SIGKILL);
+        child.reap();
     });
-    // /proc may belong to an outer PID namespace, where the holder has another number.
+    // /proc may belong to an outer PID namespace, where the child has another number.
     const std::string facts =
-        sys::read_file(FdRef::cwd(), fmt::format("/proc/self/fdinfo/{}", holder.pidfd().get()));
+        read_file(FdRef::cwd(), fmt::format("/proc/self/fdinfo/{}", child.pidfd().get()));
     const std::string pid(text::value_after(facts, "Pid:").value_or(""));
     write_id_maps(pid, maps);
-    return sys::open_at(FdRef::cwd(), fmt::format("/proc/{}/ns/user", pid), O_RDONLY);
+    return open_at(FdRef::cwd(), fmt::format("/proc/{}/ns/user", pid), O_RDONLY);
 }
 
-}  // namespace stockade::jail
+}  // namespace stockade::sys
