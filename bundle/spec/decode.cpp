@@ -134,8 +134,10 @@ StringMap read_annotations(const Node& node) {
 }  // namespace
 
 Spec read_spec(const Node& node) {
-    // Asking for a key makes it a known one.
-    for (const char* platform : {"freebsd", "solaris", "vm", "windows", "zos"}) node[platform];
+    // Reading a key keeps `validate` from reporting it as unknown.
+    for (const char* platform : {"freebsd", "solaris", "windows", "zos"}) node[platform];
+    // Ignoring this one would give less isolation than the config asks for.
+    if (const Node vm = node["vm"]) vm.reject("running in a virtual machine is not supported");
     const Node root = node["root"];
     Spec spec{
         .version = node.required("ociVersion").string(),

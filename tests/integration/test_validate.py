@@ -116,6 +116,7 @@ RULES = [
     ("linux.namespaces", [{"type": "pid", "path": "/proc/self/ns/pid"}],
      [{"type": "pid", "path": "rootfs"}], "linux.namespaces[0].path: 'rootfs' is not an absolute"),
     ("linux.uidMappings", [], ONE_ID, "linux.uidMappings: needs a user namespace"),
+    ("vm", None, {"kernel": {"path": "/vmlinuz"}}, "vm: running in a virtual machine is not"),
     ("linux.timeOffsets", {}, {"boottime": {"secs": 1}}, "linux.timeOffsets: needs a new time"),
     ("linux.sysctl", {"kernel.shmmax": "1"}, {"kernel.panic": "1"},
      "linux.sysctl.kernel.panic: is in no namespace"),
@@ -195,6 +196,11 @@ def test_a_rule_lets_the_good_value_pass_and_names_the_bad_one(validate, path, g
 def test_a_field_that_would_change_the_host_needs_its_namespace(validate, kind, path, value):
     validate({path: value, "linux.namespaces": [{"type": kind}]}).assert_ok()
     validate({path: value, "linux.namespaces": []}).assert_refused(path, f"{kind} namespace")
+
+
+def test_a_config_that_asks_for_a_virtual_machine_never_runs_as_a_container(bundle):
+    bundle.config["vm"] = {}
+    bundle.refused("vm: running in a virtual machine is not supported")
 
 
 def test_a_sysctl_is_refused_in_the_callers_own_namespace_named_by_path(validate):
