@@ -40,10 +40,10 @@ void Interrupts::discard_pending() const {
     }
 }
 
-void await_unless_interrupted(std::initializer_list<FdRef> news) {
+void await_unless_interrupted(std::initializer_list<FdRef> files) {
     const Interrupts interrupts;
     std::vector<pollfd> watched{{interrupts.fd().get(), POLLIN, 0}};
-    for (const FdRef each : news) watched.push_back({each.get(), POLLIN, 0});
+    for (const FdRef each : files) watched.push_back({each.get(), POLLIN, 0});
     sys::check(sys::retry([&] { return ::poll(watched.data(), watched.size(), -1); }), "poll");
     if (watched[0].revents != 0) interrupts.check();
 }

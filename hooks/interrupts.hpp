@@ -6,15 +6,16 @@
 
 namespace stockade::hooks {
 
-// SIGINT and SIGTERM while hooks run. A foreground `run` keeps its signals for the program, so
-// without this nothing could end a stuck hook. Any other command dies of them, and its hook too.
+// Watches for SIGINT and SIGTERM while hooks run. A foreground `run` blocks signals to forward them
+// to the program, so without this nothing could end a stuck hook. Any other command is killed by
+// these signals, and its hook with it.
 class Interrupts {
 public:
     Interrupts();
 
     // Readable while one is pending.
     FdRef fd() const { return signals_; }
-    // Takes a pending one, and throws "interrupted by SIGNAL".
+    // If one is pending, consumes it and throws "interrupted by SIGNAL".
     void check() const;
     void discard_pending() const;
 
@@ -22,8 +23,8 @@ private:
     Fd signals_;
 };
 
-// While the container's process runs hooks, waits until one of `news` is readable or at its end.
+// Waits until one of `files` is readable or closed, while the container's process runs hooks.
 // Throws if we are interrupted first.
-void await_unless_interrupted(std::initializer_list<FdRef> news);
+void await_unless_interrupted(std::initializer_list<FdRef> files);
 
 }  // namespace stockade::hooks

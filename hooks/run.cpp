@@ -17,7 +17,7 @@
 namespace stockade::hooks {
 namespace {
 
-// The end of what a hook prints, however much that is.
+// Keeps the last bytes of a hook's output, for the error message.
 class Tail {
 public:
     explicit Tail(Fd pipe) : pipe_(std::move(pipe)) {}
@@ -34,7 +34,7 @@ public:
         if (text_.size() > kept) text_.erase(0, text_.size() - kept);
     }
 
-    // Not to the end of the pipe: a daemon that the hook started may hold it, or flood it.
+    // Does not wait for the end of the pipe: a daemon that the hook started may keep it open.
     void drain() {
         constexpr int pipe_pages = 16;
         for (int i = 0; i < pipe_pages && pipe_ && sys::await_readable(pipe_, 0); ++i) read_some();
@@ -71,7 +71,7 @@ void await_end(const Hook& hook, const sys::Process& process, FdRef container, T
 void execute(const Hook& hook, const Occasion& occasion) {
     std::optional<Interrupts> interrupts;
     if (occasion.interruptible) interrupts.emplace();
-    // A file, so that a hook need not read a large state for us to get on.
+    // With a pipe, writing a large state would block until the hook reads it.
     const Fd input = sys::make_memory_file("state", occasion.state);
     sys::Pipe pipe = sys::make_pipe();
     const sys::Process process =
@@ -83,7 +83,7 @@ void execute(const Hook& hook, const Occasion& occasion) {
                     .directory = occasion.directory});
     pipe.writer.reset();
     Undo abort([&] {
-        // Its children too. The group's number is safe to use until the hook is reaped.
+        // Kill its children too. The process group id cannot be reused until the hook is reaped.
         ::kill(-process.pid(), SIGKILL);
         process.reap();
     });

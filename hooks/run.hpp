@@ -14,7 +14,7 @@ struct Occasion {
     std::string state;       // For each hook's standard input.
     std::string directory;   // Where the hooks start; empty: where we are.
     std::optional<std::vector<std::string>> default_env;  // Absent: ours.
-    FdRef container;            // A pidfd. When that process ends, so does the waiting.
+    FdRef container;            // A pidfd. If that process ends, the hook is killed.
     bool interruptible = true;  // Not in the container, whose filter may forbid watching signals.
 };
 

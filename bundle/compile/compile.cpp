@@ -46,7 +46,7 @@ void compile_seccomp(const seccomp::Profile& profile, const Options& options, ja
     }
     plan.filters.push_back(std::move(compiled.filter));
     if (compiled.unknown_syscalls.empty()) return;
-    // Every engine's profile has some, so they are no news.
+    // Every engine's profile has some, so they are not worth a warning.
     plan.notes.push_back(
         {.layer = "seccomp",
          .text = "no rule for unknown system calls: " + text::join(compiled.unknown_syscalls, ", "),

@@ -26,8 +26,8 @@ struct Options {
 // Throws if the config asks for what this host cannot apply.
 jail::Plan compile(const Spec& spec, const Host& host, const Options& options);
 
-// The plan for a further process in a running container. Its capabilities, limits, labels, umask
-// and scheduling are the container's wherever `process` leaves them out.
+// The plan for `exec` in a running container. Where `process` leaves out capabilities, limits,
+// labels, umask or scheduling, it gets those of the container's first process.
 jail::Plan compile_exec(const Spec& spec, const Process& process, const Host& host,
                         const Options& options);
 

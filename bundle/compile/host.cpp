@@ -28,8 +28,8 @@ bool has_selinux() {
 
 sys::CapabilityMask own_capabilities() {
     const sys::CapabilitySets sets = sys::current_capabilities();
-    // After execve, only the inheritable set can have permitted what the bounding set lacks.
-    // That spares nearly every caller a system call for each capability.
+    // After execve, a permitted capability can lie outside the bounding set only if it is
+    // inheritable. Checking that first saves nearly every caller a system call per capability.
     return sets.inheritable == 0 ? sets.permitted : sets.permitted & sys::current_bounding_set();
 }
 
@@ -38,7 +38,7 @@ bool is_own_namespace(const Namespace& joined) {
         joined.type == CLONE_NEWNET ? "net" : name_of(namespace_types, joined.type);
     struct stat theirs{};
     struct stat ours{};
-    // A path that leads nowhere is reported by whoever tries to join it.
+    // A missing path is reported later, when the namespace is joined.
     if (::stat(joined.path.c_str(), &theirs) < 0) return false;
     const std::string own_path = fmt::format("/proc/self/ns/{}", name);
     sys::check(::stat(own_path.c_str(), &ours), "stat '{}'", own_path);
@@ -58,10 +58,10 @@ int own_namespaces(const Linux& linux) {
     return own;
 }
 
-Host probe_for_process(const Spec& spec, const Process* further) {
+Host probe_for_process(const Spec& spec, const Process* exec_process) {
     bool wants_apparmor = false;
     bool wants_selinux = !spec.linux.mount_label.empty();
-    for (const Process* process : {spec.process ? &*spec.process : nullptr, further}) {
+    for (const Process* process : {spec.process ? &*spec.process : nullptr, exec_process}) {
         if (process == nullptr) continue;
         wants_apparmor |= !process->apparmor_profile.empty();
         wants_selinux |= !process->selinux_label.empty();

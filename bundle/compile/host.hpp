@@ -17,7 +17,7 @@ struct Host {
 
 // Probes only what this config depends on; the other facts stay false.
 Host probe_host(const Spec& spec);
-// The same for a further process in that container.
+// The same for `exec` of `process` in that container.
 Host probe_host(const Spec& spec, const Process& process);
 
 }  // namespace stockade::bundle

@@ -13,7 +13,7 @@ namespace {
 
 using sys::CapabilityMask;
 
-// Engines may run with no mask at all, which a container should not inherit.
+// Engines may run with a umask of 0, which a container should not inherit.
 constexpr mode_t default_umask = 0022;
 
 void note_ignored(jail::Plan& plan, std::string_view what, const std::vector<std::string>& names) {
@@ -64,7 +64,7 @@ void compile_capabilities(const Capabilities& asked, CapabilityMask grantable, j
           "ambient capabilities that are not both permitted and inheritable");
 }
 
-// The last entry for each name, in their order. A C library would use the first.
+// Keeps only the last entry for each name, in order. A C library would use the first.
 std::vector<std::string> without_repeats(const std::vector<std::string>& env) {
     const auto name = [&](size_t i) {
         return std::string_view(env[i]).substr(0, env[i].find('='));
@@ -89,7 +89,7 @@ jail::Program compile_program(const Process& process, const Options& options) {
                           .env = without_repeats(process.env),
                           .cwd = process.cwd,
                           .preserved_descriptors = options.preserved_descriptors};
-    // An empty one counts as none, and so is looked up in /etc/passwd.
+    // An empty HOME counts as unset, so the home is looked up in /etc/passwd.
     std::erase(program.env, "HOME=");
     if (process.terminal) {
         const ConsoleSize size = process.console_size.value_or(ConsoleSize{});

@@ -14,7 +14,7 @@ namespace {
 
 using Kind = jail::Mount::Kind;
 
-// Not cleaned, since ".." after a symbolic link is the kernel's to resolve.
+// The path is not cleaned, since only the kernel can resolve ".." after a symbolic link.
 std::string host_path(const std::string& path, const Options& options) {
     return path.starts_with('/') ? path : sys::join_path(options.bundle_dir, path);
 }
@@ -29,7 +29,7 @@ std::string with_label(std::string data, const std::string& label) {
     return fmt::format("{}{}context=\"{}\"", data, data.empty() ? "" : ",", label);
 }
 
-// These have one instance for many mounts, which therefore cannot choose its context.
+// Many mounts share one instance of these filesystems, so a mount cannot set their SELinux context.
 bool takes_label(const std::string& type) {
     return type != "proc" && type != "sysfs" && type != "mqueue" && type != "cgroup2";
 }
@@ -84,7 +84,7 @@ jail::Mount compile_mount(const Spec& spec, size_t index, const Options& options
     return out;
 }
 
-// A bound /dev is the host's own directory, where nothing of ours may be left behind.
+// A bind-mounted /dev is the host's own directory, so no device nodes are made in it.
 void compile_devices(const Linux& linux, jail::Root& root, jail::Plan& plan) {
     root.standard_devices = std::ranges::none_of(root.mounts, [](const jail::Mount& mount) {
         return mount.kind == Kind::bind && mount.destination == "/dev";
@@ -105,7 +105,8 @@ void compile_devices(const Linux& linux, jail::Root& root, jail::Plan& plan) {
 jail::Root::Entry choose_entry(const Linux& linux, const Options& options) {
     if (!linux.has_namespace(CLONE_NEWNS)) return jail::Root::Entry::chroot;
     if (!options.no_pivot) return jail::Root::Entry::pivot;
-    // The host's mounts stay in such a namespace, and private ones could never be unmounted.
+    // With --no-pivot the host's mounts stay in the namespace, and private copies would keep them
+    // busy after the host unmounts them.
     if ((linux.rootfs_propagation & MS_PRIVATE) != 0) {
         throw Error("{}: linux.rootfsPropagation: private is not safe with --no-pivot",
                     options.source);

@@ -121,7 +121,7 @@ Linux read_linux(const Node& node) {
     return linux;
 }
 
-// Annotations never become C strings, so unlike other text they may hold NUL.
+// Annotations never become C strings, so unlike other text they may contain NUL.
 StringMap read_annotations(const Node& node) {
     StringMap annotations;
     for (const Node& member : node.members()) {

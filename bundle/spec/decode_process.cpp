@@ -21,7 +21,7 @@ void reject_null_ids(const Node& user) {
 
 User read_user(const Node& node) {
     reject_null_ids(node);
-    node["username"];  // For Windows. Asking for a key makes it a known one.
+    node["username"];  // For Windows. Reading it keeps `validate` from reporting it.
     User user{.uid = read_id(node["uid"]),
               .gid = read_id(node["gid"]),
               .additional_gids = node["additionalGids"].list(read_id)};

@@ -1,4 +1,4 @@
-// Between the config's names for things and the kernel's.
+// Converts the config's sysctl keys and ids to the kernel's.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +15,7 @@ namespace stockade::bundle {
 // a dot, dots are slashes and slashes are dots.
 std::string sysctl_path(std::string_view key);
 
-// The CLONE_NEW* type of the namespace that holds this sysctl, or 0 if the machine has only one.
+// The CLONE_NEW* type of the namespace that this sysctl belongs to, or 0 if it is global.
 int sysctl_namespace(std::string_view path);
 
 // What a container's user or group is on the host, if it is mapped.

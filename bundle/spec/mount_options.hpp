@@ -23,7 +23,7 @@ struct MountOptions {
 
 MountOptions parse_mount_options(const Mount& mount);
 
-// The way back: the options that a planned mount has in force, without its kind and its data.
+// The inverse of parsing: the options of a planned mount, without its kind and its data.
 std::vector<std::string> name_mount_options(const jail::Mount& mount);
 
 // Every option that is not passed on to the filesystem, sorted.

@@ -1,5 +1,5 @@
-// config.json as runtime-spec 1.3.0 defines it for Linux. A word from a fixed list is held as the
-// kernel's number for it, and a part that the jail takes as it stands has the jail's type.
+// config.json as runtime-spec 1.3.0 defines it for Linux. A word from a fixed list is stored as the
+// kernel's number for it, and a part that the jail uses unchanged has the jail's type.
 #pragma once
 
 #include <sys/types.h>

@@ -32,7 +32,7 @@ private:
     std::vector<Problem> all_;
 };
 
-// `owner` is the JSON path of the object that holds uidMappings and gidMappings.
+// `owner` is the JSON path of the object that contains uidMappings and gidMappings.
 void check_mappings(const jail::IdMaps& maps, std::string_view owner, Problems& problems);
 void check_linux(const Spec& spec, Problems& problems);
 void check_mounts(const Spec& spec, Problems& problems);

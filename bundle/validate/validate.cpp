@@ -65,7 +65,7 @@ void check_scheduler(const jail::Scheduling::Policy& scheduler, std::string_view
     }
 }
 
-// `owner` is "process." in a config, and empty in a file that holds only the process.
+// `owner` is "process." in a config, and empty in a file that contains only the process.
 void check_process(const Process& process, std::string_view owner, Problems& problems) {
     const auto at = [&](const char* key) { return fmt::format("{}{}", owner, key); };
     if (process.args.empty()) {
@@ -126,8 +126,8 @@ void throw_first(const Problems& problems, const std::string& source) {
     throw Error("{}: {}: {}", source, path, cause);
 }
 
-// Whether one of `lines` is about `path` or a value that holds it. Such a value was decoded as
-// empty, so whatever else seems wrong with it is only a consequence.
+// Whether one of `lines` is about `path` or a value that contains it. Such a value was decoded as
+// empty, so any further problem with it is only a consequence.
 bool is_reported(std::span<const std::string> lines, const std::string& source,
                  std::string_view path) {
     for (;;) {

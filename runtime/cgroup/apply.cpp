@@ -12,12 +12,12 @@ namespace {
 // Returns the errno, which is ENOENT if the kernel has neither of the setting's files.
 int write_setting(const Directory& directory, const Setting& setting) {
     const int error = try_write(directory.file(setting.file), setting.value);
-    // A device that BFQ does not schedule has the file, but no use for it.
+    // For a device that BFQ does not schedule, the file exists but refuses the write.
     if ((error != ENOENT && error != EOPNOTSUPP) || setting.other_file.empty()) return error;
     return try_write(directory.file(setting.other_file), setting.other_value);
 }
 
-[[noreturn]] void report(const Directory& directory, const Setting& setting, int error) {
+[[noreturn]] void throw_refusal(const Directory& directory, const Setting& setting, int error) {
     if (error == ENOENT) {
         const std::string controller = setting.controller();
         if (directory.is_v2() && controller != "cgroup" && !has_controller(directory, controller)) {
@@ -59,7 +59,7 @@ void complete_v2_memory(const Directory& directory, Memory& memory) {
     const auto read = [&](const char* name) {
         return to_limit(try_read(directory.file(name)).value_or(""));
     };
-    // Where v1 would refuse, v2 would kill.
+    // v1 refuses a limit below the current usage, but v2 accepts it and kills processes.
     if (memory.check_before_update && memory.limit > 0 && read("memory.current") > *memory.limit) {
         throw Error("linux.resources.memory.limit: {} bytes is less than the container is using",
                     *memory.limit);
@@ -79,8 +79,8 @@ void require_controllers(const Location& location, const std::vector<Setting>& s
 }
 
 void apply_settings(const Location& location, const std::vector<Setting>& settings) {
-    // The kernel checks some values against others (memory against swap, quota against period
-    // and burst), so which must come first depends on the old ones. Those refused get a second go.
+    // The kernel checks some values against others (memory against swap, quota against period and
+    // burst), so the right order depends on the old values. A refused write is retried last.
     std::vector<std::pair<const Directory*, const Setting*>> refused;
     for (const Setting& setting : settings) {
         const Directory* directory = location.find(setting.controller());
@@ -93,22 +93,22 @@ void apply_settings(const Location& location, const std::vector<Setting>& settin
         if (error == EINVAL) {
             refused.emplace_back(directory, &setting);
         } else if (error != 0 && !(error == ENOENT && setting.optional)) {
-            report(*directory, setting, error);
+            throw_refusal(*directory, setting, error);
         }
     }
     for (const auto& [directory, setting] : refused) {
         const int error = write_setting(*directory, *setting);
-        if (error != 0) report(*directory, *setting, error);
+        if (error != 0) throw_refusal(*directory, *setting, error);
     }
 }
 
-std::vector<Setting> present_values(const Location& location,
+std::vector<Setting> current_values(const Location& location,
                                     const std::vector<Setting>& settings) {
     std::vector<Setting> values;
     for (const Setting& setting : settings) {
         const Directory* directory = location.find(setting.controller());
         if (directory == nullptr) continue;
-        // Only these hold one value that can be written back as it is read.
+        // Only these files contain one value that can be written back as it was read.
         const bool restorable = setting.file.starts_with("cpu") || setting.file == "pids.max" ||
                                 setting.file.ends_with("_in_bytes") ||
                                 (setting.is_early() && !setting.field.starts_with("unified") &&

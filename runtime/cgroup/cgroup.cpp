@@ -20,11 +20,11 @@
 namespace stockade::cgroup {
 namespace {
 
-// The runtime's first child shares the cgroup with init until it has forked it.
+// The set-up child is in the cgroup too, until it has forked init.
 constexpr std::int64_t processes_during_setup = 2;
 
 // Sharing a cgroup would let one container pause, limit and kill the other.
-void require_vacant(const Directory& directory) {
+void require_unused(const Directory& directory) {
     if (!processes_in(directory).empty()) {
         throw Error("linux.cgroupsPath: the cgroup '{}' is not empty", directory.path);
     }
@@ -39,7 +39,7 @@ void apply_stage(const Location& location, const Resources& resources, bool earl
     apply_settings(location, settings);
 }
 
-// The directories that values of the form "PATH" and "CONTROLLER[,CONTROLLER]:PATH" choose.
+// Resolves the values of --cgroup, each "PATH" or "CONTROLLER[,CONTROLLER]:PATH", to directories.
 std::vector<Directory> choose_subgroups(const Location& location,
                                         const std::vector<std::string>& choices) {
     std::vector<Directory> chosen = location.directories;
@@ -71,7 +71,8 @@ std::vector<Directory> choose_subgroups(const Location& location,
     return chosen;
 }
 
-// A v2 cgroup that passes controllers on, as systemd in a container makes it, admits no process.
+// A v2 cgroup that enables controllers for its children cannot contain processes. systemd in a
+// container does that, so a new process goes to the sub-cgroup that init is in.
 void follow_init(Directory& v2, pid_t init) {
     if (text::trim(try_read(v2.file("cgroup.subtree_control")).value_or("")).empty()) return;
     const std::string membership =
@@ -91,9 +92,9 @@ void Entry::join() const {
 void Cgroup::make_directories(const Request& request) const {
     if (location_.directories.empty()) return;
     for (const Directory& directory : location_.directories) {
-        if (!make_cgroup(directory) && location_.unit.empty()) require_vacant(directory);
+        if (!make_cgroup(directory) && location_.unit.empty()) require_unused(directory);
     }
-    set_mark(location_.directories[0], location_.token);
+    write_token(location_.directories[0], location_.token);
     // Engines read statistics from the controllers that have no limit, too.
     if (location_.on_v2_host() && location_.unit.empty()) {
         enable_controllers(location_.directories[0]);
@@ -104,8 +105,8 @@ void Cgroup::make_directories(const Request& request) const {
 void Cgroup::create(const Request& request) {
     if (location_.resctrl) resctrl::create(*location_.resctrl, *request.intel_rdt);
     if (location_.unit.empty()) return make_directories(request);
-    // systemd makes a scope only around a process.
-    for (const Directory& directory : location_.directories) require_vacant(directory);
+    // systemd cannot make an empty scope, so the directories are made in adopt().
+    for (const Directory& directory : location_.directories) require_unused(directory);
     needs_adoption_ = true;
 }
 
@@ -115,7 +116,7 @@ void Cgroup::adopt(const Request& request, pid_t pid) {
     if (limit >= 0) limit = std::max(*limit, processes_during_setup);
     systemd::start_scope(location_, initial, pid);
     make_directories(request);
-    // On v1, systemd leaves out the hierarchies that it has no use for.
+    // On v1, systemd moves the process only in the hierarchies that it manages.
     if (location_.on_v2_host()) return;
     for (const Directory& directory : location_.directories) {
         sys::write_control(FdRef::cwd(), directory.file("cgroup.procs"), std::to_string(pid));
@@ -127,7 +128,7 @@ Entry Cgroup::entry(const std::vector<std::string>& subgroups, pid_t init) {
     std::vector<Directory> targets = choose_subgroups(location_, subgroups);
     if (location_.on_v2_host()) {
         if (init != 0 && subgroups.empty()) follow_init(targets[0], init);
-        // A login session lies outside the tree that the user's systemd was given.
+        // We cannot move a process from a login session into the subtree of the user's systemd.
         if (location_.user_bus && !may_move_to(find_hierarchies().at(0), targets[0].path)) {
             needs_adoption_ = true;
             attach_below_ = targets[0].path.substr(location_.directories[0].path.size());
@@ -174,13 +175,13 @@ void Cgroup::update(Resources resources) const {
     const std::vector<Setting> settings = settings_for(resources, location_);
     require_controllers(location_, settings);
 
-    const std::vector<Setting> before = present_values(location_, settings);
+    const std::vector<Setting> before = current_values(location_, settings);
     Undo half_done([&] { apply_settings(location_, before); });
-    // The kernel judges first, since systemd accepts values that it then fails to write.
+    // Write to the kernel first, since systemd accepts values that it then fails to write.
     apply_settings(location_, settings);
     if (!location_.unit.empty()) {
         systemd::update_scope(location_, resources);
-        apply_settings(location_, settings);  // systemd has written its own, which are rounded.
+        apply_settings(location_, settings);  // systemd has just written rounded values.
     }
     half_done.commit();
 }

@@ -9,13 +9,14 @@
 
 namespace stockade::cgroup {
 
-// The way into the cgroups, opened before the fork since the child loses sight of the host.
+// Descriptors for entering the cgroups. They are opened before the fork, since the child can no
+// longer reach the host's paths.
 class Entry {
 public:
     // For CLONE_INTO_CGROUP; may be empty.
     FdRef clone_into() const { return unified_; }
-    // Moves the caller, which must have one thread, into the v1 cgroups. That skips the wait
-    // for a grace period which moving another process costs.
+    // Moves the caller, which must have one thread, into the v1 cgroups. Moving another process
+    // would be slower, since the kernel then waits for an RCU grace period.
     void join() const;
 
 private:
@@ -32,8 +33,8 @@ public:
 
     // Makes the directories, with the limits that must precede the first process.
     void create(const Request& request);
-    // `subgroups` are the values of exec's --cgroup. Where the container has handed its
-    // controllers on to sub-cgroups, the way leads to that of `init`.
+    // `subgroups` are the values of exec's --cgroup. If the container's v2 cgroup cannot contain
+    // processes, the entry is for the sub-cgroup that `init` is in.
     Entry entry(const std::vector<std::string>& subgroups = {}, pid_t init = 0);
 
     // After create() or entry(): whether only systemd can move the child, which must wait for
@@ -44,7 +45,7 @@ public:
 
     // Does nothing without linux.intelRdt.
     void add_to_resctrl(pid_t pid) const;
-    // The remaining limits, the device rules and the ownership.
+    // Applies the remaining limits, the device rules and the ownership.
     void finish(const Request& request) const;
     // Changes what `resources` sets, except devices. A failure puts the old values back.
     void update(Resources resources) const;
@@ -53,13 +54,14 @@ public:
     void thaw() const;
     bool frozen() const;
 
-    // Sorted, with those of sub-cgroups.
+    // The sorted PIDs of the container, including its sub-cgroups.
     std::vector<pid_t> pids() const;
-    // A frozen container stays so, unless the signal is SIGKILL.
+    // A frozen container stays frozen, unless the signal is SIGKILL.
     void signal_all(int signal) const;
     std::uint64_t oom_kills() const;
 
-    // Kills what is left and removes all that create() made, however far that got.
+    // Kills the remaining processes and removes what create() made, even if create() did not
+    // finish.
     void destroy() const;
 
 private:
@@ -68,7 +70,7 @@ private:
 
     Location location_;
     bool needs_adoption_ = false;
-    std::string attach_below_;  // The sub-cgroup that attach() leads to.
+    std::string attach_below_;  // The sub-cgroup that attach() moves a process to.
 };
 
 }  // namespace stockade::cgroup

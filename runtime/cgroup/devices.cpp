@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::int64_t any = DeviceSet::any;
 
-// Engines send "deny all" and count on the runtime for these.
+// Engines send "deny all" and expect the runtime to allow these.
 constexpr DeviceSet standard_devices[] = {
     {'c', any, any, DeviceSet::mknod},  // Making a node gives no access to it.
     {'b', any, any, DeviceSet::mknod},
@@ -97,8 +97,8 @@ void write_lists(const Directory& directory, const DevicePolicy& policy) {
     std::string for_exceptions = directory.file("devices.allow");
     if (policy.allow_by_default) std::swap(for_all, for_exceptions);
 
-    // EPERM: the parent lacks what we would allow. That matters only for a device asked for by
-    // name; otherwise the container has all that there is to have.
+    // EPERM means that the parent cgroup denies what we would allow. That is an error only for a
+    // device that a rule names; "allow all" just gives the container what the parent has.
     const int error = try_write(for_all, "a");
     if (error != 0 && !(error == EPERM && policy.allow_by_default)) {
         throw SysError(error, "linux.resources.devices: write to '{}'", for_all);
@@ -116,9 +116,9 @@ void write_lists(const Directory& directory, const DevicePolicy& policy) {
 // Builds a BPF program as a list of cases, each of which tests the request and gives a verdict.
 class Filter {
 public:
-    // Goes on to the next case if `(field & mask) JUMP value` holds.
+    // Goes on to the next case if `(field & mask) JUMP value` is true.
     void skip_if(size_t field, std::uint32_t mask, std::uint8_t jump, std::int64_t value) {
-        // Loading anew each time leaves the verifier nothing to track from case to case.
+        // Loading the field again for each test saves the verifier from tracking it across cases.
         code_.push_back({.code = BPF_LDX | BPF_MEM | BPF_W,
                          .dst_reg = BPF_REG_2,
                          .src_reg = BPF_REG_1,
@@ -157,7 +157,7 @@ void attach_filter(const Directory& directory, const DevicePolicy& policy) {
     for (const DeviceSet& each : policy.exceptions) {
         filter.skip_if(kind, 0xffff, BPF_JNE,
                        each.type == 'b' ? BPF_DEVCG_DEV_BLOCK : BPF_DEVCG_DEV_CHAR);
-        // As in v1, an allowance must cover all that is asked, and a denial any of it.
+        // As in v1, an allow rule must cover every requested access, and a deny rule any one.
         if (policy.allow_by_default) {
             filter.skip_if(kind, each.access << 16, BPF_JEQ, 0);
         } else if (each.access != DeviceSet::all) {

@@ -1,4 +1,5 @@
-// Which devices a container may use. One policy feeds v1's lists, v2's filter and systemd.
+// Which devices a container may use. v1's lists, v2's filter and systemd's properties are all
+// generated from one DevicePolicy.
 #pragma once
 
 #include "runtime/cgroup/location.hpp"
@@ -29,10 +30,10 @@ struct DevicePolicy {
 };
 
 // The result of denying everything, applying `rules` in order, and allowing the standard devices.
-// Throws for a rule that carves a part out of an earlier one, which v1 would ignore in silence.
+// Throws for a rule that reverses part of an earlier one, which v1 would silently ignore.
 DevicePolicy device_policy(const std::vector<DeviceRule>& rules);
 
-// The kernel lets only the machine's root do it.
+// Device rules need a devices cgroup, and root in the host's user namespace.
 bool can_restrict_devices(const Location& location);
 void restrict_devices(const Directory& directory, const DevicePolicy& policy);
 

@@ -1,4 +1,5 @@
-// Control files, which vanish with their cgroup at any moment and differ between kernels.
+// Access to cgroup control files. They differ between kernels, and disappear whenever their cgroup
+// is removed.
 #pragma once
 
 #include <cstdint>
@@ -10,10 +11,10 @@
 
 namespace stockade::cgroup {
 
-// Nothing if the file or its cgroup is gone, or it does not apply to that kind of cgroup.
+// Returns nothing if the file or its cgroup is gone, or this kind of cgroup does not support it.
 std::optional<std::string> try_read(const std::string& path, FdRef dir = FdRef::cwd());
 
-// Returns 0 or the errno, which callers tell apart.
+// Returns 0 or the errno, for callers that handle some errors themselves.
 int try_write(const std::string& path, std::string_view value, FdRef dir = FdRef::cwd());
 
 // False if the file or its cgroup is gone.

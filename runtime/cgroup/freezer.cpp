@@ -15,14 +15,15 @@ bool freeze_v1(const Directory& directory, std::int64_t deadline) {
     constexpr int attempts_between_thaws = 50;
     const std::string file = directory.file("freezer.state");
     for (int attempt = 1; sys::monotonic_ms() < deadline; ++attempt) {
-        // A process that waits for a frozen one, as after vfork, stops only if both run again.
+        // A process that waits for a frozen one, as after vfork, cannot freeze until both have run
+        // again.
         if (attempt % attempts_between_thaws == 0) {
             thaw(directory);
             sys::sleep_ms(1);
         }
         sys::write_control(FdRef::cwd(), file, "FROZEN");
         if (sys::read_file(FdRef::cwd(), file) == "FROZEN\n") return true;
-        sys::sleep_ms(1);  // v1 gives no notice.
+        sys::sleep_ms(1);  // v1 has no event to wait for.
     }
     return false;
 }
@@ -67,7 +68,7 @@ bool is_frozen(const Directory& directory) {
     return try_read(directory.file("freezer.state")).value_or("THAWED\n") != "THAWED\n";
 }
 
-bool is_held_from_above(const Directory& directory) {
+bool has_frozen_ancestor(const Directory& directory) {
     return !directory.is_v2() && try_read(directory.file("freezer.parent_freezing")) == "1\n";
 }
 

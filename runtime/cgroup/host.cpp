@@ -29,7 +29,8 @@ std::optional<bool> is_writable(const std::string& path) {
     throw SysError(errno, "examine '{}'", path);
 }
 
-// The usual mount point of a v1 hierarchy is named after its controllers, or a link is.
+// A v1 hierarchy is usually mounted in a folder that is named after all its controllers. Some hosts
+// have only a folder or link that is named after the first.
 std::string usual_mount_point(std::string_view name) {
     std::string path = sys::join_path(standard_mount, name);
     if (is_filesystem(path, CGROUP_SUPER_MAGIC)) return path;
@@ -111,7 +112,7 @@ bool may_create(std::string path) {
 }
 
 bool may_move_to(const Hierarchy& hierarchy, const std::string& path) {
-    // The kernel asks for the right to write to the ancestor that both ends have in common.
+    // The kernel requires write access to the common ancestor of the old and the new cgroup.
     std::string ancestor = own_directory(hierarchy);
     while (!sys::is_within(path, ancestor)) ancestor = sys::parent_of(ancestor);
     return is_writable(sys::join_path(ancestor, "cgroup.procs")).value_or(false);

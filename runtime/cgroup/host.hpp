@@ -15,13 +15,14 @@ struct Hierarchy {
     std::string own_path;  // The caller's cgroup, as procfs names it.
 };
 
-// Whether v2 is all there is; a hybrid host sets its limits through v1.
+// Whether the host has only cgroup v2. A hybrid host sets its limits through v1.
 bool is_v2_host();
 
-// Reads the mount table, which is slow on a busy host, only if one is not in its usual place.
+// The mount table is slow to read on a busy host, so this reads it only if a hierarchy is not
+// mounted in its usual place.
 std::vector<Hierarchy> find_hierarchies();
 
-// The directory of the caller's cgroup, or the mount point if that is out of sight.
+// The directory of the caller's cgroup, or the mount point if the mount does not show that cgroup.
 std::string own_directory(const Hierarchy& hierarchy);
 
 // The v2 cgroup that the text of a /proc/PID/cgroup names.

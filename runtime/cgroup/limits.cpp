@@ -81,7 +81,7 @@ void add_v2_memory(Settings& out, const Memory& memory) {
 }
 
 void add_v1_cpu(Settings& out, const Cpu& cpu) {
-    // The kernel would clamp it in silence.
+    // The kernel would silently clamp a value outside this range.
     if (is_set(cpu.shares) && (*cpu.shares < 2 || *cpu.shares > 262144)) {
         refuse("cpu.shares", "must be from 2 to 262144");
     }
@@ -185,7 +185,7 @@ void add_hugepages(Settings& out, const std::vector<HugepageLimit>& limits, bool
     }
 }
 
-// What the two versions spell alike, or nearly.
+// The settings that are the same, or nearly so, in v1 and v2.
 void add_common(Settings& out, const Resources& resources, bool v2) {
     const Cpu& cpu = resources.cpu;
     if (cpu.burst) {
@@ -219,7 +219,7 @@ void add_unified(Settings& out, const std::string& file, const std::string& valu
     if (word("unified", file).starts_with('.') || file.find('.') == std::string::npos) {
         refuse(field, "must have the form CONTROLLER.PARAMETER");
     }
-    // The first two would pull in the host's processes, for `delete` to kill.
+    // The first two could move host processes into the cgroup, where `delete` would kill them.
     for (const char* action : {"cgroup.procs", "cgroup.threads", "cgroup.freeze", "cgroup.kill"}) {
         if (file == action) refuse(field, "acts on processes, and is not a setting");
     }

@@ -12,7 +12,7 @@ struct Setting {
     // Tried if the kernel lacks `file`.
     std::string other_file;
     std::string other_value;
-    bool optional = false;  // Nothing is lost if the kernel has neither.
+    bool optional = false;  // It is no error if the kernel has neither file.
 
     std::string controller() const { return file.substr(0, file.find('.')); }
     // Whether it must be in force before the first process enters: a small memory limit cannot
@@ -20,7 +20,7 @@ struct Setting {
     bool is_early() const;
 };
 
-// These two are pure. Zero stands for "not set" wherever engines send it so.
+// These two do no I/O. Zero means "not set" in every field where engines use it that way.
 std::vector<Setting> v1_settings(const Resources& resources);
 std::vector<Setting> v2_settings(const Resources& resources);
 std::vector<Setting> settings_for(const Resources& resources, const Location& location);
@@ -34,10 +34,10 @@ void require_controllers(const Location& location, const std::vector<Setting>& s
 void apply_settings(const Location& location, const std::vector<Setting>& settings);
 
 // Settings that bring back the present values of the files that `settings` would change.
-std::vector<Setting> present_values(const Location& location, const std::vector<Setting>& settings);
+std::vector<Setting> current_values(const Location& location, const std::vector<Setting>& settings);
 
-// Adds to a partial update the present values that its conversion depends on, and refuses it
-// if it asks for a check of the memory in use and fails that.
+// Completes a partial update with the current values that its conversion needs. With
+// checkBeforeUpdate, throws if the new memory limit is below the current usage.
 void complete_update(const Location& location, Resources& resources);
 
 }  // namespace stockade::cgroup

@@ -18,7 +18,7 @@
 namespace stockade::cgroup {
 namespace {
 
-// `path` is absolute, or relative to a place near the caller.
+// A relative `path` starts at the caller's cgroup on v1, and at its parent on v2.
 std::string directory_for(const Hierarchy& hierarchy, const std::string& path) {
     const std::string below = sys::clean_path(path);
     if (below == "/") throw Error("linux.cgroupsPath: '{}' names no cgroup of its own", path);
@@ -64,7 +64,7 @@ void check_device_rules(const Request& request, Location& location) {
         throw Error("linux.resources.devices: this host has no devices cgroup");
     }
     if (!request.resources.devices.empty()) {
-        // Engines send them regardless, and would show a warning as the container's output.
+        // Engines always send device rules, and would show a warning as the container's output.
         location.notes.push_back(
             {.text = "device rules are not applied: that takes root and a cgroup", .warn = false});
     }

@@ -24,7 +24,7 @@ struct Request {
     Driver driver = Driver::cgroupfs;
     std::string id;
     std::string path;       // linux.cgroupsPath
-    bool rootless = false;  // Do without the cgroups that we may not make.
+    bool rootless = false;  // Skip the cgroups that we have no right to make.
     Resources resources;
     std::optional<IntelRdt> intel_rdt;
     std::vector<std::pair<std::string, std::string>> annotations;
@@ -51,17 +51,19 @@ struct ResctrlGroup {
 };
 
 struct Location {
-    // The container's own. The first is the one that is frozen, searched and marked.
+    // The container's own cgroups. The first is used to freeze and list processes, and has the
+    // token.
     std::vector<Directory> directories;
-    // The caller's, in the hierarchies where the container gets none. Never written to.
+    // The caller's cgroups, in the hierarchies where the container gets none. They are never
+    // changed.
     std::vector<Directory> inherited;
-    // A path may pass to another container once this one has stopped, so the directory is
-    // marked with this, and nothing is killed in one that lacks it.
+    // Another container may reuse the path once this one has stopped. So this random token is
+    // stored in an xattr of the cgroup, and nothing is killed in a cgroup that lacks it.
     std::string token;
     std::string unit;  // The systemd scope, if systemd is the driver.
     bool user_bus = false;
     std::optional<ResctrlGroup> resctrl;
-    // What was asked for and is done without, for the report. Not saved.
+    // What was requested but not applied, for the report. It is not saved.
     struct Note {
         std::string text;
         bool warn = true;

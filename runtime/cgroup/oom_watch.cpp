@@ -26,15 +26,15 @@ pollfd OomWatch::poll_entry() const {
     return {.fd = source_.get(), .events = static_cast<short>(memory_->is_v2() ? POLLPRI : POLLIN)};
 }
 
-bool OomWatch::take_news() {
+bool OomWatch::has_run_out() {
     if (!source_) return false;
     if (!memory_->is_v2()) {
-        // The removal of the cgroup is announced in the same way.
+        // The eventfd also fires when the cgroup is removed.
         eventfd_t count = 0;
         return ::eventfd_read(source_.get(), &count) == 0 &&
                sys::status_at(FdRef::cwd(), memory_->path).has_value();
     }
-    // The file stays ready until it is read, and for good once the cgroup is gone.
+    // poll reports the file until it is read, and for ever once the cgroup is removed.
     char ignored[256];
     if (::pread(source_.get(), ignored, sizeof ignored, 0) < 0) source_.reset();
     const std::uint64_t kills = cgroup_.oom_kills();

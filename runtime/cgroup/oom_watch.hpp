@@ -6,15 +6,15 @@
 
 namespace stockade::cgroup {
 
-// Tells when a container runs out of memory. Without a memory cgroup it stays silent.
+// Reports when a container runs out of memory. Without a memory cgroup it never reports.
 class OomWatch {
 public:
     explicit OomWatch(const Cgroup& cgroup);
 
-    // Ready when there may be news.
+    // poll reports this entry when has_run_out() may be true.
     pollfd poll_entry() const;
     // Whether memory has run out since the last call. Does not wait.
-    bool take_news();
+    bool has_run_out();
 
 private:
     const Cgroup& cgroup_;

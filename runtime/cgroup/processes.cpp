@@ -1,4 +1,5 @@
-// The processes in a container's cgroups: pausing, listing and signalling them, and the end.
+// Freezing, listing and signalling the processes in a container's cgroups, and removing the
+// cgroups.
 #include <algorithm>
 #include <csignal>
 
@@ -17,11 +18,11 @@
 namespace stockade::cgroup {
 namespace {
 
-constexpr int patience_ms = 20'000;
+constexpr int timeout_ms = 20'000;
 
-bool is_ours(const Location& location) {
+bool has_our_token(const Location& location) {
     return !location.directories.empty() && !location.token.empty() &&
-           read_mark(location.directories[0]) == location.token;
+           read_token(location.directories[0]) == location.token;
 }
 
 std::vector<pid_t> visible_processes(const Directory& directory) {
@@ -30,7 +31,7 @@ std::vector<pid_t> visible_processes(const Directory& directory) {
     return pids;
 }
 
-// A PID that is still listed after its pidfd was opened cannot have passed to a stranger.
+// Lists the cgroup again after opening the pidfds, so that a reused PID is never signalled.
 void signal_listed(const Directory& directory, int signal) {
     constexpr size_t batch_size = 512;  // Within the usual limit on descriptors.
     const std::vector<pid_t> pids = visible_processes(directory);
@@ -66,7 +67,7 @@ void kill_all(const Location& location) {
     if (!first.is_v2() || !write_if_present(first.file("cgroup.kill"), "1")) {
         signal_frozen(first, SIGKILL);
     }
-    // What v1 has frozen dies only when it is thawed.
+    // On v1, a frozen process handles SIGKILL only once it is thawed.
     if (!first.is_v2() && first.governs("freezer")) thaw_tree(first);
 }
 
@@ -81,7 +82,7 @@ void await_one_exit(const Directory& directory) {
 
 void empty_and_remove(const Location& location, const Directory& directory) {
     if (remove_cgroup(directory)) return;
-    const std::int64_t deadline = sys::monotonic_ms() + patience_ms;
+    const std::int64_t deadline = sys::monotonic_ms() + timeout_ms;
     for (;;) {
         kill_all(location);
         // A container that may write to its v1 cgroups can leave some and stay in others.
@@ -104,7 +105,7 @@ const Directory& Cgroup::freezer() const {
 }
 
 void Cgroup::freeze() const {
-    if (!freezer::freeze(freezer(), patience_ms)) {
+    if (!freezer::freeze(freezer(), timeout_ms)) {
         throw Error("the processes of '{}' did not all freeze", freezer().path);
     }
 }
@@ -112,23 +113,23 @@ void Cgroup::freeze() const {
 void Cgroup::thaw() const {
     if (!frozen()) return;
     freezer::thaw(freezer());
-    if (freezer::is_held_from_above(freezer())) {
+    if (freezer::has_frozen_ancestor(freezer())) {
         throw Error("a cgroup above '{}' is frozen", freezer().path);
     }
 }
 
 bool Cgroup::frozen() const {
     return !location_.directories.empty() && freezer::is_available(location_.directories[0]) &&
-           freezer::is_frozen(location_.directories[0]) && is_ours(location_);
+           freezer::is_frozen(location_.directories[0]) && has_our_token(location_);
 }
 
 std::vector<pid_t> Cgroup::pids() const {
-    if (!is_ours(location_)) return {};
+    if (!has_our_token(location_)) return {};
     return visible_processes(location_.directories[0]);
 }
 
 void Cgroup::signal_all(int signal) const {
-    if (!is_ours(location_)) return;
+    if (!has_our_token(location_)) return;
     if (signal == SIGKILL) return kill_all(location_);
     signal_frozen(location_.directories[0], signal);
 }
@@ -142,17 +143,17 @@ std::uint64_t Cgroup::oom_kills() const {
 
 void Cgroup::destroy() const {
     const std::vector<Directory>& directories = location_.directories;
-    const std::string mark = directories.empty() ? "" : read_mark(directories[0]);
-    if (mark.empty()) {
-        // No process of ours has run here, so whatever is in use is somebody else's.
+    const std::string token = directories.empty() ? "" : read_token(directories[0]);
+    if (token.empty()) {
+        // Without a token no process of ours has run here, so a cgroup in use is someone else's.
         if (!location_.unit.empty() && !directories.empty()) systemd::stop_if_empty(location_);
         for (const Directory& directory : directories) remove_cgroup(directory);
-    } else if (mark == location_.token) {
+    } else if (token == location_.token) {
         if (!location_.unit.empty()) {
             kill_all(location_);
             systemd::stop_scope(location_);
         }
-        // The marked one goes last, so that this can be done again after an interruption.
+        // The one with the token goes last, so that an interrupted destroy() can be repeated.
         for (size_t index = directories.size(); index-- > 0;) {
             empty_and_remove(location_, directories[index]);
         }

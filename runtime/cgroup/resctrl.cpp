@@ -59,7 +59,7 @@ void require_same_schemata(const ResctrlGroup& group, const IntelRdt& config) {
 }
 
 // The kernel explains its last refusal in a file.
-[[noreturn]] void report(const ResctrlGroup& group, int error, const std::string& action) {
+[[noreturn]] void throw_refusal(const ResctrlGroup& group, int error, const std::string& action) {
     const std::string status =
         try_read(sys::join_path(group.root, "info/last_cmd_status")).value_or("ok");
     if (text::trim(status) == "ok") throw SysError(error, "linux.intelRdt: {}", action);
@@ -69,7 +69,7 @@ void require_same_schemata(const ResctrlGroup& group, const IntelRdt& config) {
 bool make_group(const ResctrlGroup& group, const std::string& path) {
     if (::mkdir(path.c_str(), 0755) == 0) return true;
     const int error = errno;
-    if (error != EEXIST) report(group, error, fmt::format("make '{}'", path));
+    if (error != EEXIST) throw_refusal(group, error, fmt::format("make '{}'", path));
     return false;
 }
 
@@ -109,7 +109,7 @@ void create(const ResctrlGroup& group, const IntelRdt& config) {
         try {
             write_schemata(group, config);
         } catch (const Error&) {
-            // A shared group outlives the container, and must not do so with the wrong shares.
+            // A shared group outlives the container, so do not leave it with the wrong shares.
             if (is_new) remove_group(group.path);
             throw;
         }
@@ -123,7 +123,7 @@ void add(const ResctrlGroup& group, pid_t pid) {
     for (const std::string* path : {&group.path, &group.monitor}) {
         if (path->empty()) continue;
         const int error = try_write(sys::join_path(*path, "tasks"), std::to_string(pid));
-        if (error != 0) report(group, error, fmt::format("join '{}'", *path));
+        if (error != 0) throw_refusal(group, error, fmt::format("join '{}'", *path));
     }
 }
 
@@ -136,7 +136,7 @@ void write_schemata(const ResctrlGroup& group, const IntelRdt& config) {
         const std::string ended = std::string(line) + '\n';
         if (::write(file.get(), ended.data(), ended.size()) >= 0) continue;
         const int error = errno;
-        report(group, error, fmt::format("set '{}'", line));
+        throw_refusal(group, error, fmt::format("set '{}'", line));
     }
 }
 

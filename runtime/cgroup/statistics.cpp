@@ -112,7 +112,7 @@ void write_cpu(Writer& out, const Location& location) {
     write_pressure(out, files, "cpu.pressure");
 }
 
-// "0-2,5" as its members.
+// Expands "0-2,5" to 0, 1, 2 and 5.
 std::vector<Number> expand(std::string_view ranges) {
     std::vector<Number> members;
     for (const std::string_view range : text::words(ranges, ",\n")) {
@@ -222,7 +222,8 @@ void write_v2_io(Writer& out, const char* key, std::string_view stat, std::strin
     });
 }
 
-// From lines such as "8:0 Read 4096", in the first of a figure's files that has any.
+// Parses lines such as "8:0 Read 4096". Each I/O scheduler has its own file for a figure, and the
+// first file with data is used.
 void write_v1_io(Writer& out, const char* key, const Files& files, const char* figure) {
     for (const char* policy : {"bfq.", "", "throttle."}) {
         const std::string lines = files.text(fmt::format("blkio.{}{}_recursive", policy, figure));

@@ -5,7 +5,7 @@
 
 namespace stockade::cgroup {
 
-// Writes one object. A figure that the host does not keep is left out or zero, as runc has it.
+// Writes one object. As with runc, a figure that the host does not keep is left out or zero.
 void write_statistics(json::Writer& out, const Location& location);
 
 namespace resctrl {

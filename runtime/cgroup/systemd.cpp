@@ -56,8 +56,8 @@ std::string slice_path(const std::string& slice) {
     return path;
 }
 
-// Root of a user namespace is either a user under rootless Podman or the root of a system
-// container. Only the first has a session.
+// Root in a user namespace is either a user under rootless Podman, who has a session bus, or the
+// root of a system container, who has none.
 bool wants_user_bus(const Request& request) {
     return request.rootless && (::geteuid() != 0 || !sys::environment("XDG_RUNTIME_DIR").empty() ||
                                 !sys::environment("DBUS_SESSION_BUS_ADDRESS").empty());

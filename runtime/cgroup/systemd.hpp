@@ -1,5 +1,5 @@
-// The systemd driver. systemd makes the scope and is told its limits, since it would otherwise
-// put its own back at the next reload. The bus is the business of the companion stockade-systemd.
+// The systemd cgroup driver. systemd makes the scope, and is told the limits too, since it would
+// otherwise reset them at its next reload. The companion stockade-systemd makes the D-Bus calls.
 #pragma once
 
 #include "runtime/cgroup/location.hpp"
@@ -9,7 +9,7 @@ namespace stockade::cgroup::systemd {
 struct ScopeName {
     std::string slice;
     std::string unit;
-    std::string path;  // Its cgroup, from the manager's own.
+    std::string path;  // Its cgroup, relative to the cgroup of systemd itself.
 };
 // Reads a cgroupsPath of the form SLICE:PREFIX:NAME.
 ScopeName scope_name(const std::string& cgroups_path, const std::string& id, bool user_bus);
@@ -22,7 +22,7 @@ void update_scope(const Location& location, const Resources& resources);
 // `subgroup` is empty or starts with a slash.
 void attach(const Location& location, const std::string& subgroup, pid_t pid);
 void stop_scope(const Location& location);
-// For a scope that may be another container's.
+// Stops the scope only if it has no process, since it may belong to another container.
 void stop_if_empty(const Location& location);
 
 }  // namespace stockade::cgroup::systemd

@@ -14,12 +14,13 @@
 namespace stockade::cgroup {
 namespace {
 
-// Root uses the first, which a container cannot alter even if it owns the directory.
-constexpr const char* trusted_mark = "trusted.stockade.container";
-constexpr const char* user_mark = "user.stockade.container";
+// The xattrs for the token. Root uses the first, which a container cannot change even if it owns
+// the directory.
+constexpr const char* trusted_xattr = "trusted.stockade.container";
+constexpr const char* user_xattr = "user.stockade.container";
 
-// A v1 cpuset starts with no CPU and no memory node, and admits no process until it has both.
-// Returns the value of `file`, which is taken from the nearest ancestor that has one.
+// A new v1 cpuset has no CPU and no memory node, and no process can join until it has both. Copies
+// `file` from the nearest ancestor that has a value, and returns that value.
 std::string inherit_cpuset(const std::string& path, const char* file, bool is_new) {
     const std::string own = sys::join_path(path, file);
     if (!is_new) {
@@ -40,8 +41,9 @@ void enable_below(const std::string& path) {
     if (available == controllers_of(path, "cgroup.subtree_control")) return;
     const std::string file = sys::join_path(path, "cgroup.subtree_control");
     const auto names = text::words(available);
-    // Whoever needs a controller that stays off reports it. EBUSY means that the cgroup has
-    // processes: it would accept some controllers, but its children would then admit no process.
+    // Failures are ignored here; a limit that needs the controller reports them. EBUSY means that
+    // the cgroup has processes. It would accept some controllers, but then no process could join
+    // its children.
     const int error = try_write(file, "+" + text::join(names, " +"));
     if (error == 0 || error == EBUSY || error == EACCES) return;
     for (const std::string_view name : names) try_write(file, fmt::format("+{}", name));
@@ -58,8 +60,8 @@ std::vector<std::string> subgroups_of(FdRef dir) {
 }
 
 // Calls `enter` for each cgroup from the top down, and `leave` with the parent and name of each
-// sub-cgroup from the bottom up. A container can nest them deeper than a path or our descriptors
-// would reach, so this holds one descriptor and climbs through "..".
+// sub-cgroup from the bottom up. A container can nest cgroups beyond PATH_MAX and our limit on
+// descriptors, so this keeps one directory open and goes back up through "..".
 template <class Enter, class Leave>
 void walk(const std::string& top, const Enter& enter, const Leave& leave) {
     constexpr int flags = O_RDONLY | O_DIRECTORY;
@@ -93,7 +95,8 @@ bool remove_at(FdRef dir, const std::string& path) {
     if (::unlinkat(dir.get(), path.c_str(), AT_REMOVEDIR) == 0) return true;
     if (errno == ENOENT || errno == ENODEV || errno == ENOTDIR) return true;
     if (errno == EBUSY) return false;
-    // A read-only mount and a name that is too long fail alike whether or not it was made.
+    // On a read-only mount, or with a name that is too long, rmdir fails even if there is no such
+    // cgroup.
     const int error = errno;
     if (::faccessat(dir.get(), path.c_str(), F_OK, 0) < 0) {
         if (errno == ENOENT || errno == ENAMETOOLONG) return true;
@@ -144,16 +147,16 @@ void delegate(const Directory& v2, uid_t owner) {
     }
 }
 
-void set_mark(const Directory& directory, const std::string& token) {
+void write_token(const Directory& directory, const std::string& token) {
     const auto set = [&](const char* name) {
         return ::setxattr(directory.path.c_str(), name, token.data(), token.size(), 0);
     };
-    if (set(trusted_mark) == 0 || (errno == EPERM && set(user_mark) == 0)) return;
+    if (set(trusted_xattr) == 0 || (errno == EPERM && set(user_xattr) == 0)) return;
     throw SysError(errno, "mark the cgroup '{}'", directory.path);
 }
 
-std::string read_mark(const Directory& directory) {
-    for (const char* name : {trusted_mark, user_mark}) {
+std::string read_token(const Directory& directory) {
+    for (const char* name : {trusted_xattr, user_xattr}) {
         char token[64];
         const ssize_t size = ::getxattr(directory.path.c_str(), name, token, sizeof token);
         if (size >= 0) return {token, static_cast<size_t>(size)};

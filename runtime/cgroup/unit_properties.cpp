@@ -18,7 +18,7 @@ using Names = std::pair<std::string_view, const char*>;
 constexpr std::uint64_t infinity = UINT64_MAX;
 constexpr std::uint64_t microseconds_per_second = 1'000'000;
 
-// Files that hold one number, and the property that systemd writes each from.
+// Files that contain one number, each with the property that systemd sets it from.
 constexpr Names plain_limits[] = {
     {"memory.max", "MemoryMax"},      {"memory.high", "MemoryHigh"},
     {"memory.low", "MemoryLow"},      {"memory.swap.max", "MemorySwapMax"},
@@ -64,7 +64,7 @@ void add_quota(Properties& out, std::uint64_t quota, std::uint64_t period) {
     out.push_back({"CPUQuotaPerSecUSec", uint64(per_second)});
 }
 
-// "0-2,9" as bytes, the lowest first.
+// Converts "0-2,9" to a bit mask, lowest byte first.
 Variant bit_mask(const Setting& setting) {
     constexpr unsigned max_number = 65535;
     std::vector<unsigned> bytes;
@@ -137,7 +137,7 @@ Property annotated_property(const std::string& name, const std::string& value) {
     if (name.size() < 3 || !std::ranges::all_of(name, is_letter)) {
         throw Error("'{}' is not the name of a property", name);
     }
-    // These would put the host's processes in the scope, or the scope where we do not look.
+    // These could put host processes in the scope, or move the scope away from its recorded path.
     if (name == "PIDs" || name == "PIDFDs" || name == "Slice") {
         throw Error("is the runtime's to set");
     }

@@ -1,4 +1,4 @@
-// Limits, device rules and annotations as properties of a systemd unit. All of it is pure.
+// Converts limits, device rules and annotations to properties of a systemd unit. It does no I/O.
 #pragma once
 
 #include "runtime/cgroup/resources.hpp"
@@ -11,7 +11,7 @@ struct Property {
     Variant value;
 };
 
-// For those limits that systemd has a property for.
+// A limit that systemd has no property for is left out.
 std::vector<Property> limit_properties(const Resources& resources, bool v2);
 
 // Never allows more than the rules do, and less where systemd cannot express them.

@@ -36,7 +36,7 @@ const BasicType* basic_type(char code) {
     return found == std::end(basic_types) ? nullptr : found;
 }
 
-// In decimal, whichever base it was written in.
+// Converts a decimal, octal or hexadecimal integer to decimal, and checks its range.
 std::string integer_word(std::string_view word, const BasicType& type) {
     const bool negative = word.starts_with('-');
     const std::string_view digits = word.substr(negative ? 1 : 0);
@@ -144,7 +144,7 @@ private:
         throw Error("a string lacks its closing quote");
     }
 
-    // A truth value, a number, or the name of a type and then a value.
+    // Reads a boolean, a number, or the name of a type followed by a value.
     std::string bare(std::string_view wanted, int depth) {
         const std::string word(take_until(" \t\r\n,])"));
         const auto* named = std::ranges::find(basic_types, word, &BasicType::keyword);

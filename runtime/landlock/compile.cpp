@@ -12,7 +12,7 @@ using Presence = PathRule::Presence;
 [[noreturn]] void refuse(const Policy& policy, const ll::Rights& lacking, int abi) {
     const std::string best_effort =
         policy.is_json ? R"("mode": "best-effort")" : "'mode=best-effort'";
-    // A lower ABI sheds file rights, but none that was asked for by name.
+    // A lower 'abi=' drops the newer file rights, but not a right that a word asks for by name.
     const bool lower_abi_helps = !policy.is_json && abi > 0 && lacking.ports == 0 &&
                                  lacking.scopes == 0 && (lacking.files & ll::resolve_unix) == 0;
     if (lower_abi_helps) {

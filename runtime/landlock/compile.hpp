@@ -7,8 +7,8 @@
 
 namespace stockade::landlock {
 
-// Fits a policy to a kernel. What that lacks is dropped under best effort, and otherwise an error
-// that says what to write instead.
+// Compiles a policy for a kernel's ABI. A right that the kernel lacks is dropped in best-effort
+// mode. Otherwise it is an error that says what to write instead.
 Ruleset compile(const Policy& policy, int kernel_abi);
 
 // As in "truncate, connect_tcp (Linux 6.7; this kernel has Landlock ABI 2)".

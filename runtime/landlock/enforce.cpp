@@ -17,27 +17,27 @@ namespace {
 namespace ll = sys::landlock;
 using Presence = PathRule::Presence;
 
-// The existing path that differs from a missing one by a slip in one name.
+// An existing path that differs from the missing `path` by a typo in one component.
 std::optional<std::string> nearest_path(FdRef root, const std::string& path) {
-    std::string mended;
+    std::string corrected;
     bool changed = false;
     for (const std::string_view name : text::words(path, "/")) {
-        std::string next = fmt::format("{}/{}", mended, name);
+        std::string next = fmt::format("{}/{}", corrected, name);
         if (!sys::find_in_root(root, next, O_PATH)) {
             if (std::exchange(changed, true)) return std::nullopt;
-            const std::vector<std::string> entries =
-                sys::list_directory(sys::open_in_root(root, mended + "/", O_RDONLY | O_DIRECTORY));
+            const std::vector<std::string> entries = sys::list_directory(
+                sys::open_in_root(root, corrected + "/", O_RDONLY | O_DIRECTORY));
             const std::vector<std::string_view> names(entries.begin(), entries.end());
             const auto near = text::nearest(name, names);
             if (!near || *near == name) return std::nullopt;
-            next = fmt::format("{}/{}", mended, *near);
+            next = fmt::format("{}/{}", corrected, *near);
         }
-        mended = std::move(next);
+        corrected = std::move(next);
     }
-    return changed ? std::optional(mended) : std::nullopt;
+    return changed ? std::optional(corrected) : std::nullopt;
 }
 
-// Engines take "no such file" in a failed create to mean that the program is missing.
+// The message avoids "no such file", which engines take to mean that the program is missing.
 [[noreturn]] void refuse_missing(FdRef root, const Ruleset& ruleset, const PathRule& rule) {
     const std::string name = rule.word.substr(0, rule.word.find('/'));
     std::string advice = R"(set "optional": true)";
@@ -64,7 +64,8 @@ bool is_device(FdRef file, const struct stat& status) {
            (S_ISDIR(status.st_mode) && sys::filesystem_type(file) == DEVPTS_SUPER_MAGIC);
 }
 
-// Adds one rule, and returns it pinned; nothing if its path is not there to be had.
+// Adds one rule, and returns it pinned to its inode. Returns nothing if the path is missing, or is
+// not the expected file.
 std::optional<PathRule> add_rule(FdRef kernel_set, FdRef root, PathRule rule, bool follows_links) {
     Fd file = open_without_links(root, rule.path);
     if (!file && follows_links && !rule.pinned && rule.presence != Presence::device) {
@@ -84,18 +85,18 @@ std::optional<PathRule> add_rule(FdRef kernel_set, FdRef root, PathRule rule, bo
     return rule;
 }
 
-// Once any ruleset restricts files, the kernel lets a file change directory only if every ruleset
-// allows that, even one that is about sockets alone.
-bool needs_open_refer(const Ruleset& ruleset, std::span<const Ruleset> all) {
+// Once any ruleset restricts files, the kernel lets a file move between directories only if every
+// ruleset allows `refer`, even a ruleset that restricts only sockets.
+bool must_allow_refer(const Ruleset& ruleset, std::span<const Ruleset> all) {
     return (ruleset.handled.files & ~ll::resolve_unix) == 0 &&
            std::ranges::any_of(all, [](const Ruleset& each) { return each.handled.files != 0; });
 }
 
-Fd build(Ruleset& ruleset, FdRef root, bool open_refer) {
+Fd build(Ruleset& ruleset, FdRef root, bool allow_refer) {
     ll::Rights handled = ruleset.handled;
-    if (open_refer) handled.files |= ll::refer;
+    if (allow_refer) handled.files |= ll::refer;
     Fd kernel_set = ll::create_ruleset(handled);
-    if (open_refer) ll::allow_beneath(kernel_set, root, ll::refer, "/");
+    if (allow_refer) ll::allow_beneath(kernel_set, root, ll::refer, "/");
     for (const PortRule& rule : ruleset.ports) ll::allow_port(kernel_set, rule.port, rule.access);
 
     for (const PathRule& rule : std::exchange(ruleset.paths, {})) {
@@ -123,7 +124,7 @@ std::vector<Ruleset> enforce(std::span<const Ruleset> rulesets) {
     std::vector<Fd> kernel_sets;
     for (Ruleset& ruleset : pinned) {
         if (!ruleset.handled.any()) continue;
-        kernel_sets.push_back(build(ruleset, root, needs_open_refer(ruleset, rulesets)));
+        kernel_sets.push_back(build(ruleset, root, must_allow_refer(ruleset, rulesets)));
     }
     for (const Fd& kernel_set : kernel_sets) ll::restrict_self(kernel_set, pinned[0].kernel_abi);
     return pinned;

@@ -44,8 +44,8 @@ struct Guard {
 constexpr std::uint32_t socket_type_bits = 0xf;
 constexpr Condition stream = is(1, SOCK_STREAM, socket_type_bits);
 
-// The first that holds counts. Each error is that of a kernel without the feature, which programs
-// know how to fall back from.
+// The first match decides. Each errno is what a kernel without the feature returns, so programs
+// know how to fall back.
 constexpr Guard guards[] = {
     // SMC and MPTCP turn into plain TCP on the wire, and UDP-Lite is not UDP to Landlock.
     {"socket", refuse(EAFNOSUPPORT), 1, {is(0, AF_SMC)}},
@@ -58,11 +58,11 @@ constexpr Guard guards[] = {
     {"sendto", refuse(EOPNOTSUPP), 1, {is(3, MSG_FASTOPEN, MSG_FASTOPEN)}},
     {"sendmmsg", refuse(EOPNOTSUPP), 1, {is(3, MSG_FASTOPEN, MSG_FASTOPEN)}},
     {"sendmsg", refuse(EOPNOTSUPP), 1, {is(2, MSG_FASTOPEN, MSG_FASTOPEN)}},
-    // A ring does all of that without a system call.
+    // io_uring can do all of the above without the system calls.
     {"io_uring_setup", refuse(ENOSYS)},
     {"io_uring_enter", refuse(ENOSYS)},
     {"io_uring_register", refuse(ENOSYS)},
-    // The arguments of these are in memory, out of a filter's sight.
+    // The arguments of these are in memory, which a filter cannot read.
     {"socketcall", refuse(ENOSYS), 1, {is(0, SYS_SOCKET)}},
     {"socketcall", refuse(ENOSYS), 1, {is(0, SYS_SENDTO)}},
     {"socketcall", refuse(ENOSYS), 1, {is(0, SYS_SENDMSG)}},
@@ -90,7 +90,8 @@ seccomp::Filter port_guard() {
 }
 
 seccomp::Filter notify_filter(std::span<const int> syscalls, int kernel_abi) {
-    // The listener itself may have to be sent to the runtime, before anybody can answer it.
+    // The process may have to send the listener to the runtime, and until then nobody can answer a
+    // notification. So that sendmsg is not watched.
     static constexpr Condition as_the_runtime_sends[] = {is(2, MSG_NOSIGNAL)};
     static constexpr Condition without_address[] = {is(5, 0)};
     seccomp::Table table{.abi = seccomp::Abi::native(),

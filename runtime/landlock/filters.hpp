@@ -11,10 +11,10 @@ namespace stockade::landlock {
 inline constexpr std::string_view port_guard_name = "landlock-ports";
 inline constexpr std::string_view learning_filter_name = "landlock-learn";
 
-// Refuses the ways to a TCP or UDP port that Landlock's port rules do not see.
+// Refuses the system calls that reach a TCP or UDP port without Landlock's check.
 seccomp::Filter port_guard();
 
-// Hands `syscalls`, of the native architecture, to a listener, and allows the rest.
+// Sends a notification for each of `syscalls`, of the native architecture, and allows the rest.
 seccomp::Filter notify_filter(std::span<const int> syscalls, int kernel_abi);
 
 }  // namespace stockade::landlock

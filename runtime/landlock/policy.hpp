@@ -32,7 +32,7 @@ struct Policy {
     bool is_json = false;  // Advice is given in the form that was used.
     Mode mode = Mode::strict;
     bool defaults = true;           // The standard devices stay usable.
-    sys::landlock::Rights handled;  // Denied, but for what the rules allow.
+    sys::landlock::Rights handled;  // Denied, except where a rule allows them.
     std::vector<Path> paths;
     std::vector<Port> ports;
     std::vector<std::string> warnings;

@@ -47,7 +47,7 @@ public:
     }
 
 private:
-    // The word in hand, as NAME MARK VALUE.
+    // Parses one word, which is NAME:VALUE or NAME=VALUE.
     void take(std::string_view word) {
         word_ = word;
         const size_t mark = std::min(word.find_first_of(":="), word.size());
@@ -163,7 +163,7 @@ private:
         reject("unknown word" + advice);
     }
 
-    // Rules only add, so one that lies inside a wider one does not mean what it seems to.
+    // Landlock rules only add rights, so "ro:" inside "rw:" would not make anything read-only.
     void check_nesting() {
         std::vector<std::string> clean;
         for (const Policy::Path& rule : policy_.paths) clean.push_back(sys::clean_path(rule.path));

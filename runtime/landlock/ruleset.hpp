@@ -1,4 +1,4 @@
-// One Landlock policy, fitted to the running kernel. Rulesets stack: an access needs them all.
+// One Landlock policy, compiled for the running kernel. Rulesets stack: all must allow an access.
 #pragma once
 
 #include <cstdint>
@@ -28,8 +28,8 @@ struct PathRule {
     sys::landlock::Access access = 0;
     Presence presence = Presence::required;
     std::string word;  // As it was written, for messages.
-    // Set by enforcing the rule, which also makes `path` canonical. From then on the rule is for
-    // this inode or for none.
+    // Set when the rule is first enforced, which also makes `path` canonical. Later, as in `exec`,
+    // the rule is dropped if the path names another inode.
     std::optional<Inode> pinned;
 };
 

@@ -23,7 +23,7 @@ inline constexpr std::string_view vmm_calls =
     "get_thread_area getcpu prctl riscv_flush_icache rseq rseq_slice_yield sched_get_priority_max "
     "sched_get_priority_min sched_getaffinity sched_getattr sched_getparam sched_getscheduler "
     "set_robust_list set_thread_area set_tid_address set_tls "
-    // Narrowing oneself further
+    // Restricting oneself further
     "landlock_add_rule landlock_create_ruleset landlock_restrict_self seccomp "
     // Facts about oneself and the machine
     "capget getegid getegid32 geteuid geteuid32 getgid getgid32 getgroups getgroups32 getpgid "

@@ -51,7 +51,7 @@ void append_guarded(Code& code, unsigned test, std::uint32_t value, bool skip_if
     append(code, body);
 }
 
-// Code that goes on if the condition holds, and otherwise skips `rest` more instructions.
+// Code that continues if the condition is true, and otherwise skips `rest` more instructions.
 Code test_argument(const Condition& condition, bool wide, size_t rest) {
     constexpr bool little = std::endian::native == std::endian::little;
     const size_t argument = offsetof(seccomp_data, args) + condition.index * sizeof(std::uint64_t);
@@ -102,39 +102,39 @@ Code decide(std::span<const Case> cases, const Table& table) {
     return code;
 }
 
-// The numbers from `first` up to the next run's share their code.
-struct Run {
+// A range of call numbers that share their code. It starts at `first` and ends at the next range.
+struct Range {
     std::uint32_t first = 0;
     Code code;
 };
 
-// Runs are added in rising order. One replaces another that starts at the same number.
-void add_run(std::vector<Run>& runs, std::uint32_t first, Verdict verdict) {
-    if (!runs.empty() && runs.back().first == first) runs.pop_back();
+// Ranges are added in rising order. One replaces another that starts at the same number.
+void add_range(std::vector<Range>& ranges, std::uint32_t first, Verdict verdict) {
+    if (!ranges.empty() && ranges.back().first == first) ranges.pop_back();
     const sock_filter only = finish(verdict);
-    if (!runs.empty()) {
-        const sock_filter before = runs.back().code.front();
+    if (!ranges.empty()) {
+        const sock_filter before = ranges.back().code.front();
         if (before.code == only.code && before.k == only.k) return;
     }
-    runs.push_back({first, {only}});
+    ranges.push_back({first, {only}});
 }
 
 // The same for one call's cases.
-void add_run(std::vector<Run>& runs, std::span<const Case> cases, const Table& table) {
+void add_range(std::vector<Range>& ranges, std::span<const Case> cases, const Table& table) {
     const Case& first = cases.front();
-    if (first.conditions.empty()) return add_run(runs, first.number, first.verdict);
-    if (!runs.empty() && runs.back().first == first.number) runs.pop_back();
-    runs.push_back({first.number, decide(cases, table)});
+    if (first.conditions.empty()) return add_range(ranges, first.number, first.verdict);
+    if (!ranges.empty() && ranges.back().first == first.number) ranges.pop_back();
+    ranges.push_back({first.number, decide(cases, table)});
 }
 
-void add_runs(std::vector<Run>& runs, Table& table, Verdict foreign) {
+void add_ranges(std::vector<Range>& ranges, Table& table, Verdict foreign) {
     std::stable_sort(table.cases.begin(), table.cases.end(),
                      [](const Case& a, const Case& b) { return a.number < b.number; });
     // Covers the numbers from `first` to `last`, which have no case.
     const auto add_gap = [&](std::uint32_t first, std::uint32_t last) {
-        add_run(runs, first, table.otherwise);
+        add_range(ranges, first, table.otherwise);
         if (table.newest && *table.newest < last) {
-            add_run(runs, std::max(first, *table.newest + 1), SECCOMP_RET_ERRNO | ENOSYS);
+            add_range(ranges, std::max(first, *table.newest + 1), SECCOMP_RET_ERRNO | ENOSYS);
         }
     };
     std::uint32_t next = table.abi.first;
@@ -143,20 +143,20 @@ void add_runs(std::vector<Run>& runs, Table& table, Verdict foreign) {
         size_t count = 1;
         while (count < rest.size() && rest[count].number == number) ++count;
         if (next < number) add_gap(next, number - 1);
-        add_run(runs, rest.first(count), table);
+        add_range(ranges, rest.first(count), table);
         next = number + 1;
         rest = rest.subspan(count);
     }
     add_gap(next, table.abi.last);
-    if (table.abi.last != highest) add_run(runs, table.abi.last + 1, foreign);
+    if (table.abi.last != highest) add_range(ranges, table.abi.last + 1, foreign);
 }
 
-Code search(std::span<const Run> runs) {
-    if (runs.size() == 1) return runs.front().code;
-    const size_t middle = runs.size() / 2;
+Code search(std::span<const Range> ranges) {
+    if (ranges.size() == 1) return ranges.front().code;
+    const size_t middle = ranges.size() / 2;
     Code code;
-    append_guarded(code, BPF_JGE, runs[middle].first, true, search(runs.first(middle)));
-    append(code, search(runs.subspan(middle)));
+    append_guarded(code, BPF_JGE, ranges[middle].first, true, search(ranges.first(middle)));
+    append(code, search(ranges.subspan(middle)));
     return code;
 }
 
@@ -211,12 +211,12 @@ std::vector<sock_filter> generate(std::vector<Table> tables, Verdict foreign) {
     Code code{load(offsetof(seccomp_data, arch))};
     for (auto table = tables.begin(); table != tables.end();) {
         const std::uint32_t audit = table->abi.audit;
-        std::vector<Run> runs{{0, {finish(foreign)}}};
+        std::vector<Range> ranges{{0, {finish(foreign)}}};
         for (; table != tables.end() && table->abi.audit == audit; ++table) {
-            add_runs(runs, *table, foreign);
+            add_ranges(ranges, *table, foreign);
         }
         Code body{load(offsetof(seccomp_data, nr))};
-        append(body, search(runs));
+        append(body, search(ranges));
         append_guarded(code, BPF_JEQ, audit, false, body);
     }
     code.push_back(finish(foreign));

@@ -1,5 +1,5 @@
-// Classic BPF for what libseccomp cannot do: ranges of numbers, calls that it has no name for,
-// rules that take precedence by their order, and being ready in microseconds.
+// Generates classic BPF directly, for what libseccomp cannot do: match ranges of numbers, name the
+// newest calls, give rules precedence by their order, and finish in microseconds.
 #pragma once
 
 #include <linux/filter.h>
@@ -21,11 +21,11 @@ std::uint32_t return_value(Action action, std::optional<std::uint16_t> errno_ret
 
 struct Case {
     std::uint32_t number = 0;
-    std::span<const Condition> conditions;  // All must hold.
+    std::span<const Condition> conditions;  // All must be true.
     Verdict verdict;
 };
 
-// What happens to the calls of one ABI. Of the cases for a number, the first that holds counts.
+// The verdicts for the calls of one ABI. Of the cases for a number, the first match decides.
 struct Table {
     Abi abi;
     std::vector<Case> cases;

@@ -1,5 +1,5 @@
-// The jail's own allow-lists. They are generated directly, since a jail has no cache to spare it
-// libseccomp's milliseconds.
+// The jail's built-in allow-lists. Their BPF is generated directly, since libseccomp takes
+// milliseconds and a jail has no cache.
 #pragma once
 
 #include <array>
@@ -15,7 +15,8 @@ namespace stockade::seccomp {
 
 enum class Builtin { ordinary, vmm, vcpu };
 
-// What execve must carry as its fourth and fifth arguments to pass a filter that blocks it.
+// A random secret that lets the runtime's own execve through a filter that denies execve. It is
+// passed as the unused fourth and fifth arguments.
 using LaunchCookie = std::array<std::uint64_t, 2>;
 LaunchCookie random_cookie();
 
@@ -23,7 +24,7 @@ struct BuiltinOptions {
     std::vector<std::string> extra_syscalls;  // Allowed with any arguments.
     std::optional<LaunchCookie> launch_cookie;
     bool only_unix_sockets = false;  // In place of an empty network namespace.
-    bool notify = false;             // A listener hears of each blocked call, and has to refuse it.
+    bool notify = false;             // Each denied call goes to a listener, which must refuse it.
 };
 
 // Whatever is not on the list fails with EPERM. Throws if an extra name is unknown.

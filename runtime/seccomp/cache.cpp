@@ -85,7 +85,7 @@ std::optional<Compiled> decode(std::string_view bytes, std::string_view key) {
     return compiled;
 }
 
-void make_room(FdRef dir) {
+void evict_oldest(FdRef dir) {
     std::vector<std::pair<time_t, std::string>> entries;
     for (std::string& name : sys::list_directory(dir)) {
         const auto status = sys::status_at(dir, name);
@@ -130,7 +130,7 @@ void CacheEntry::store(const Compiled& compiled) const {
     if (bytes.size() > max_cache_entry_size) return;
     try {
         sys::make_directories(dir_, 0700);
-        make_room(sys::open_directory(FdRef::cwd(), dir_));
+        evict_oldest(sys::open_directory(FdRef::cwd(), dir_));
         sys::replace_file(FdRef::cwd(), path_, bytes);
     } catch (const Error& error) {
         log::debug("the seccomp filter is not cached: {}", error.what());

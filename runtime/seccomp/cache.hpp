@@ -11,7 +11,7 @@ namespace stockade::seccomp {
 inline constexpr size_t max_cache_entries = 32;
 inline constexpr size_t max_cache_entry_size = size_t{256} << 10;
 
-// The place of one profile in a cache. It holds the program and the unknown names.
+// The cache file of one profile. It contains the program and the unknown system call names.
 class CacheEntry {
 public:
     CacheEntry(std::string dir, const Profile& profile);
@@ -22,7 +22,7 @@ public:
 
 private:
     std::string dir_;
-    std::string key_;  // All that the program depends on. Entries hold it whole.
+    std::string key_;  // All that the program depends on. The file contains all of it.
     std::string path_;
 };
 

@@ -25,7 +25,7 @@ using NodeId = size_t;
 struct Node {
     std::uint16_t code = 0;
     std::uint32_t k = 0;
-    NodeId next = 0;  // For a test, where it leads if it holds.
+    NodeId next = 0;  // For a test, the next node if it is true.
     NodeId otherwise = 0;
 
     bool returns() const { return BPF_CLASS(code) == BPF_RET; }
@@ -33,11 +33,11 @@ struct Node {
     auto operator<=>(const Node&) const = default;
 };
 
-// The call numbers from `first` up to the next run's, and the code that is left to decide them.
-struct Run {
+// The call numbers from `first` up to the next range, and the remaining code that decides them.
+struct Range {
     std::uint32_t first = 0;
     NodeId rest = 0;
-    bool operator==(const Run&) const = default;
+    bool operator==(const Range&) const = default;
 };
 
 // Programs as a graph in which equal code is one node, however it was laid out.
@@ -67,32 +67,32 @@ public:
         return ids.at(0);
     }
 
-    std::vector<Run> runs(NodeId start, std::uint32_t architecture) const {
-        std::vector<Run> runs;
+    std::vector<Range> ranges(NodeId start, std::uint32_t architecture) const {
+        std::vector<Range> ranges;
         for (std::uint32_t first = 0, last = 0; last != UINT32_MAX; first = last + 1) {
             last = UINT32_MAX;
             const NodeId rest = follow(start, architecture, first, last);
-            if (runs.empty() || runs.back().rest != rest) runs.push_back({first, rest});
+            if (ranges.empty() || ranges.back().rest != rest) ranges.push_back({first, rest});
         }
-        return runs;
+        return ranges;
     }
 
-    NodeId add_search(std::span<const Run> runs) {
-        if (runs.size() == 1) return runs[0].rest;
-        const size_t middle = runs.size() / 2;
-        return add(Node{if_at_least, runs[middle].first, add_search(runs.subspan(middle)),
-                        add_search(runs.first(middle))});
+    NodeId add_search(std::span<const Range> ranges) {
+        if (ranges.size() == 1) return ranges[0].rest;
+        const size_t middle = ranges.size() / 2;
+        return add(Node{if_at_least, ranges[middle].first, add_search(ranges.subspan(middle)),
+                        add_search(ranges.first(middle))});
     }
 
 private:
-    // Executes the program for the call `number` until it returns or looks at an argument, and
-    // lowers `last` to the highest number that is sure to take the same way.
+    // Executes the program for the call `number` until it returns or loads an argument, and lowers
+    // `last` to the highest number that is sure to take the same path.
     NodeId follow(NodeId id, std::uint32_t architecture, std::uint32_t number,
                   std::uint32_t& last) const {
-        for (bool holds_number = false;;) {
+        for (bool has_number = false;;) {
             const Node& node = nodes_[id];
             if (node.code == load_word && (node.k == number_field || node.k == arch_field)) {
-                holds_number = node.k == number_field;
+                has_number = node.k == number_field;
                 id = node.next;
                 continue;
             }
@@ -100,13 +100,13 @@ private:
             if (node.code != if_equal && node.code != if_greater && node.code != if_at_least) {
                 throw Error("the filter has the unexpected instruction {:#x}", node.code);
             }
-            const std::uint32_t value = holds_number ? number : architecture;
-            if (holds_number && number <= node.k) {
+            const std::uint32_t value = has_number ? number : architecture;
+            if (has_number && number <= node.k) {
                 last = std::min(last, number == node.k ? node.k : node.k - 1);
             }
-            const bool holds =
+            const bool is_true =
                 value == node.k ? node.code != if_greater : value > node.k && node.code != if_equal;
-            id = holds ? node.next : node.otherwise;
+            id = is_true ? node.next : node.otherwise;
         }
     }
 
@@ -132,7 +132,7 @@ private:
         if (node.tests()) {
             place(node.next);
             place(node.otherwise);
-            // One short of a test's reach, since the second may add an instruction in between.
+            // One less than the longest jump, since the second call may add an instruction.
             bring_within(node.next, UINT8_MAX - 1);
             bring_within(node.otherwise, UINT8_MAX - 1);
             instruction.jt = static_cast<std::uint8_t>(distance_to(node.next));
@@ -170,10 +170,11 @@ std::vector<sock_filter> compact(std::span<const sock_filter> program,
                                  std::span<const std::uint32_t> architectures) {
     Graph graph;
     const NodeId original = graph.add(program);
-    std::map<std::uint32_t, std::vector<Run>> expected;
+    std::map<std::uint32_t, std::vector<Range>> expected;
     const auto add_decision = [&](std::uint32_t architecture) {
-        const std::vector<Run>& runs = expected[architecture] = graph.runs(original, architecture);
-        return graph.add(Node{load_word, number_field, graph.add_search(runs)});
+        const std::vector<Range>& ranges = expected[architecture] =
+            graph.ranges(original, architecture);
+        return graph.add(Node{load_word, number_field, graph.add_search(ranges)});
     };
     NodeId dispatch = add_decision(no_architecture);
     for (const std::uint32_t each : architectures) {
@@ -183,10 +184,10 @@ std::vector<sock_filter> compact(std::span<const sock_filter> program,
     std::vector<sock_filter> compacted =
         Layout(graph).program(graph.add(Node{load_word, arch_field, dispatch}));
 
-    // Read back from its instructions, the result must leave every call to the very same code.
+    // Verify the result: parsed again, it must lead every call to the same code as the original.
     const NodeId result = graph.add(compacted);
-    for (const auto& [architecture, runs] : expected) {
-        if (graph.runs(result, architecture) != runs) {
+    for (const auto& [architecture, ranges] : expected) {
+        if (graph.ranges(result, architecture) != ranges) {
             throw Error("compacting the filter changed it for architecture {:#x}", architecture);
         }
     }

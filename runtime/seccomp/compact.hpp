@@ -8,9 +8,9 @@
 
 namespace stockade::seccomp {
 
-// A program with the same verdicts that the kernel loads several times faster, which every create
-// and exec waits for: a binary search over the runs of call numbers that are treated alike.
-// `architectures` are the AUDIT_ARCH_* values that `program` tells apart from all others.
+// Returns an equivalent program that is a binary search over ranges of call numbers. The kernel
+// loads it several times faster, which speeds up every create and exec. `architectures` are the
+// AUDIT_ARCH_* values that `program` tests for.
 std::vector<sock_filter> compact(std::span<const sock_filter> program,
                                  std::span<const std::uint32_t> architectures);
 

@@ -19,14 +19,14 @@ namespace {
 using Context = std::unique_ptr<void, decltype(&seccomp_release)>;
 
 // Ordinary calls are numbered from the ABI's first. Those of x32 and ARM alone lie above this.
-constexpr std::uint32_t ordinary_numbers = 512;
+constexpr std::uint32_t common_number_count = 512;
 
 bool notifies(const Profile& profile) {
     return std::any_of(profile.syscalls.begin(), profile.syscalls.end(),
                        [](const Rule& rule) { return rule.action == Action::notify; });
 }
 
-// A process reports its listener with `write`, so no agent could answer that call.
+// A process sends its listener to the runtime with `write`, before any agent could answer.
 void require_loadable(const Profile& profile) {
     if (profile.default_action == Action::notify) {
         throw Error("defaultAction: SCMP_ACT_NOTIFY cannot be used as default action");
@@ -137,8 +137,8 @@ std::vector<std::string_view> calls_with_ranges(const Profile& profile) {
     return names;
 }
 
-// What comes before libseccomp's program: the calls that it has no name for or gets wrong, and
-// ENOSYS.
+// The table that runs before libseccomp's program. It decides the calls that libseccomp has no name
+// for or gets wrong, and returns ENOSYS for calls that are newer than the profile.
 Table prologue_table(const Profile& profile, const Abi& abi) {
     Table table{.abi = abi};
     const std::vector<std::string_view> ranged = calls_with_ranges(profile);
@@ -146,7 +146,7 @@ Table prologue_table(const Profile& profile, const Abi& abi) {
         for (const std::string& name : rule.names) {
             const auto number = abi.number_of(name);
             if (!number) continue;
-            const bool ordinary = *number - abi.first < ordinary_numbers;
+            const bool ordinary = *number - abi.first < common_number_count;
             if (ordinary && hides_newer_calls(profile))
                 table.newest = std::max(table.newest, number);
             if (!libseccomp_knows(name) || std::ranges::binary_search(ranged, name)) {

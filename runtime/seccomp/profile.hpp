@@ -45,7 +45,7 @@ struct Rule {
     std::vector<std::string> names;
     Action action = Action::allow;
     std::optional<std::uint16_t> errno_ret;  // Absent: EPERM.
-    // All must hold. If two test the same argument, any one is enough, as with runc.
+    // All must be true. If two test the same argument, any one is enough, as with runc.
     std::vector<Condition> args;
 };
 

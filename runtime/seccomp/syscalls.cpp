@@ -29,8 +29,8 @@ std::optional<std::uint32_t> recent_number(std::string_view name) {
     return std::nullopt;
 }
 
-// libseccomp gives stand-in numbers to the calls that 32-bit x86 also reaches through socketcall
-// and ipc. These are their own.
+// libseccomp returns pseudo numbers for the calls that 32-bit x86 also reaches through socketcall
+// and ipc. These are their real numbers.
 constexpr std::pair<std::string_view, std::uint32_t> x86_direct_numbers[] = {
     {"recvmmsg", 337},   {"sendmmsg", 345},   {"socket", 359},      {"socketpair", 360},
     {"bind", 361},       {"connect", 362},    {"listen", 363},      {"accept4", 364},

@@ -38,7 +38,7 @@ void follow(const Container& container, const sys::Process& init, std::int64_t i
             static_cast<int>(std::clamp<std::int64_t>(due - sys::monotonic_ms(), 0, INT_MAX));
         sys::check(sys::retry([&] { return ::poll(sources, std::size(sources), wait_ms); }),
                    "wait for events");
-        if (memory.take_news()) print_event(container, "oom");
+        if (memory.has_run_out()) print_event(container, "oom");
         if (sources[0].revents != 0) return;
         if (sys::monotonic_ms() < due) continue;
         print_event(container, "stats");

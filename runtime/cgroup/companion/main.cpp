@@ -24,7 +24,7 @@ namespace {
 constexpr const char* service = "org.freedesktop.systemd1";
 constexpr const char* object = "/org/freedesktop/systemd1";
 constexpr const char* interface = "org.freedesktop.systemd1.Manager";
-constexpr int patience_ms = 30'000;
+constexpr int timeout_ms = 30'000;
 
 using Bus = std::unique_ptr<sd_bus, decltype(&sd_bus_close_unref)>;
 using Message = std::unique_ptr<sd_bus_message, decltype(&sd_bus_message_unref)>;
@@ -36,9 +36,9 @@ int check(int result, std::string_view action) {
 }
 
 // An error that systemd or the bus sent.
-class Refusal : public Error {
+class BusError : public Error {
 public:
-    explicit Refusal(const sd_bus_error& error)
+    explicit BusError(const sd_bus_error& error)
         : Error("{}", error.message != nullptr ? error.message : error.name), name_(error.name) {}
 
     bool is(std::string_view kind) const { return name_ == fmt::format("{}.{}", service, kind); }
@@ -152,7 +152,7 @@ Bus connect(bool user) {
                        "connect to the user's bus (is there a login session, with "
                        "XDG_RUNTIME_DIR and dbus-user-session?)");
     }
-    // A host need not run a bus: root can reach systemd directly.
+    // A host may have no D-Bus daemon. Root can then use systemd's private socket.
     check(sd_bus_new(&bus), "connect to the system bus");
     Bus direct(bus, sd_bus_close_unref);
     if (sd_bus_set_address(bus, "unix:path=/run/systemd/private") < 0 || sd_bus_start(bus) < 0) {
@@ -185,13 +185,13 @@ public:
         std::string result;
         try {
             result = attempt();
-        } catch (const Refusal& refusal) {
-            if (!refusal.is("UnitExists")) throw;
-            forget_failure(unit);
+        } catch (const BusError& error) {
+            if (!error.is("UnitExists")) throw;
+            reset_failed(unit);
             result = attempt();
         }
         if (result == "done") return;
-        forget_failure(unit);
+        reset_failed(unit);
         throw Error("starting {} ended as '{}'", unit, result);
     }
 
@@ -213,10 +213,10 @@ public:
         append(request, "ss", unit, "replace");
         try {
             run_job(request);
-        } catch (const Refusal& refusal) {
-            if (!refusal.is("NoSuchUnit")) throw;
+        } catch (const BusError& error) {
+            if (!error.is("NoSuchUnit")) throw;
         }
-        forget_failure(unit);
+        reset_failed(unit);
     }
 
 private:
@@ -237,20 +237,20 @@ private:
         const std::unique_ptr<sd_bus_error, decltype(&sd_bus_error_free)> owner(&error,
                                                                                 sd_bus_error_free);
         sd_bus_message* reply = nullptr;
-        if (sd_bus_call(bus_.get(), request.get(), patience_ms * 1000ULL, &error, &reply) < 0) {
-            throw Refusal(error);
+        if (sd_bus_call(bus_.get(), request.get(), timeout_ms * 1000ULL, &error, &reply) < 0) {
+            throw BusError(error);
         }
         return {reply, sd_bus_message_unref};
     }
 
     // A failed unit keeps its name until it is reset.
-    void forget_failure(const char* unit) {
+    void reset_failed(const char* unit) {
         const Message request = method("ResetFailedUnit");
         append(request, "s", unit);
         try {
             call(request);
-        } catch (const Refusal& refusal) {
-            if (!refusal.is("NoSuchUnit")) throw;
+        } catch (const BusError& error) {
+            if (!error.is("NoSuchUnit")) throw;
         }
     }
 
@@ -275,10 +275,10 @@ private:
         const char* job = nullptr;
         check(sd_bus_message_read(reply.get(), "o", &job), "read the name of a job");
         job_ = job;
-        const std::int64_t deadline = sys::monotonic_ms() + patience_ms;
+        const std::int64_t deadline = sys::monotonic_ms() + timeout_ms;
         while (result_.empty()) {
             const std::int64_t left = deadline - sys::monotonic_ms();
-            if (left <= 0) throw Error("a job did not end within {} s", patience_ms / 1000);
+            if (left <= 0) throw Error("a job did not end within {} s", timeout_ms / 1000);
             if (check(sd_bus_process(bus_.get(), nullptr), "wait for a job") > 0) continue;
             check(sd_bus_wait(bus_.get(), left * 1000), "wait for a job");
         }

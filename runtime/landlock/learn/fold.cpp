@@ -13,12 +13,12 @@ namespace {
 namespace ll = sys::landlock;
 using Kind = Use::Kind;
 
-// A folder of installed software. That is the same in every copy of an image, and secret in none,
-// so a rule on all of a package grants little more than rules on the files that were used.
+// A folder of installed software. Its files are the same in every copy of an image and are not
+// secret, so one rule on a whole package grants little more than rules on the files that were used.
 struct SoftwareTree {
     std::string_view path;
-    size_t enough;      // This many rules in it make one.
-    bool has_packages;  // Each folder in it is folded on its own.
+    size_t merge_at;    // This many rules below it are merged into one.
+    bool has_packages;  // Each folder in it is merged separately.
 };
 constexpr SoftwareTree software_trees[] = {
     {"/usr/lib", 2, true},
@@ -37,8 +37,8 @@ constexpr SoftwareTree software_trees[] = {
     {"/bin", 8, false},
     {"/sbin", 8, false},
 };
-// Beyond this many rules, whole trees of software are folded too.
-constexpr size_t readable_length = 20;
+// While a policy has more rules than this, whole software folders are merged too.
+constexpr size_t max_readable_rules = 20;
 
 ll::Access access_for(Kind kind) {
     if (kind == Kind::read) return access_of_word("ro");
@@ -47,7 +47,8 @@ ll::Access access_for(Kind kind) {
     return kind == Kind::write || kind == Kind::change ? access_of_word("rw") : 0;
 }
 
-// What the job made will not exist when the policy is applied, so its directory takes the rule.
+// A file that the job made will not exist when the policy is applied, so the rule goes on its
+// directory.
 Grants collect(std::span<const Use> uses) {
     std::set<std::string> created;
     for (const Use& use : uses) {
@@ -58,16 +59,17 @@ Grants collect(std::span<const Use> uses) {
         const ll::Access access = access_for(use.kind);
         const auto covers = [&](const char* device) { return sys::is_within(use.path, device); };
         if (access == 0 || std::ranges::any_of(default_devices, covers)) continue;
-        std::string lasting = use.path;
+        std::string existing = use.path;
         for (std::string path = use.path; path != "/"; path = sys::parent_of(path)) {
-            if (created.contains(path)) lasting = sys::parent_of(path);
+            if (created.contains(path)) existing = sys::parent_of(path);
         }
-        grants[lasting] |= access;
+        grants[existing] |= access;
     }
     return grants;
 }
 
-// A directory sorts before all that it holds, so what a rule inherits is settled by its turn.
+// Removes the rules that add nothing to those above them, and adds the inherited rights to the
+// rest. One pass is merge_at, since a directory sorts before its contents.
 void simplify(Grants& grants) {
     for (auto rule = grants.begin(); rule != grants.end();) {
         ll::Access inherited = 0;
@@ -89,7 +91,7 @@ struct Tally {
     ll::Access access = 0;
 };
 
-// The rules below `directory` that only read or execute. Writing is never widened.
+// Counts the rules below `directory` that only read or execute. Write rules are never merged.
 Tally tally(const Grants& grants, const std::string& directory) {
     Tally found;
     for (auto rule = grants.lower_bound(directory + "/");
@@ -108,16 +110,16 @@ void fold_packages(Grants& grants) {
             if (path == tree.path || !sys::is_within(path, tree.path)) continue;
             const size_t end =
                 tree.has_packages ? path.find('/', tree.path.size() + 1) : tree.path.size();
-            units[path.substr(0, end)] = tree.enough;
+            units[path.substr(0, end)] = tree.merge_at;
         }
     }
-    for (const auto& [unit, enough] : units) {
+    for (const auto& [unit, merge_at] : units) {
         const Tally found = tally(grants, unit);
-        if (found.rules >= enough) grants[unit] |= found.access;
+        if (found.rules >= merge_at) grants[unit] |= found.access;
     }
 }
 
-// Anywhere else, a directory is folded only if nearly all that it holds was read.
+// Outside software folders, a directory's rules are merged only if nearly all its files were read.
 void fold_well_used(Grants& grants, std::span<const Use> uses) {
     constexpr unsigned fewest = 3;
     constexpr unsigned used_per_unused = 4;
@@ -151,7 +153,7 @@ void fold_well_used(Grants& grants, std::span<const Use> uses) {
     }
 }
 
-// False if no tree is left that would make the policy shorter.
+// Merges the software folder that has the most rules. False if none has more than one.
 bool fold_largest_tree(Grants& grants) {
     std::string largest;
     Tally most{.rules = 1};
@@ -173,7 +175,7 @@ Grants fold(std::span<const Use> uses) {
     fold_packages(grants);
     fold_well_used(grants, uses);
     simplify(grants);
-    while (grants.size() > readable_length && fold_largest_tree(grants)) simplify(grants);
+    while (grants.size() > max_readable_rules && fold_largest_tree(grants)) simplify(grants);
     return grants;
 }
 

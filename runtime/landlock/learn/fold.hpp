@@ -11,8 +11,8 @@ namespace stockade::landlock {
 
 using Grants = std::map<std::string, sys::landlock::Access>;
 
-// Few path rules that cover `uses`, each with the rights of one word. None repeats what a rule
-// above it gives, and none seems to take that away.
+// Merges `uses` into a few path rules that cover them all, each with the rights of one word. A rule
+// is kept only if it adds to the rules above it, and it includes their rights.
 Grants fold(std::span<const Use> uses);
 
 }  // namespace stockade::landlock

@@ -19,7 +19,7 @@ struct Use {
         list,
         change,    // An entry of this directory was made, removed or renamed.
         create,    // This path was made, so it will not be there when a policy is applied.
-        contents,  // No use: how much this directory holds, for judging what a rule on it grants.
+        contents,  // Not an access: counts a directory's entries, to judge a rule on it.
         connect,
         bind,
         udp,
@@ -49,12 +49,12 @@ struct JournalFile {
 
 std::string journal_path(const std::string& log_dir, const std::string& id);
 
-// Begins an empty journal, in place of that of an earlier container of the same id.
+// Starts an empty journal, replacing any that an earlier container with the same id left.
 void begin_journal(const std::string& path, int kernel_abi);
 Fd open_journal_to_append(const std::string& path);
 std::string journal_line(const Use& use);
 
-// `id` may be the start of one id.
+// `id` may be a prefix that matches only one container's id.
 Journal read_journal(const std::string& log_dir, const std::string& id);
 
 }  // namespace stockade::landlock

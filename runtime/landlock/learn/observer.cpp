@@ -37,7 +37,7 @@ enum class Action {
 
 constexpr int none = -1;
 
-// A system call, and which of its arguments are what.
+// A watched system call, with the positions of its directory and path arguments.
 struct Syscall {
     int number;
     Action action;
@@ -152,7 +152,7 @@ private:
         uses_.push_back({kind, place->path});
     }
 
-    // The kernel looks for EEXIST and ENOENT before it asks Landlock.
+    // The kernel returns EEXIST or ENOENT before it checks Landlock, so such a call needs no rule.
     void make(const std::optional<Place>& place) {
         if (!place || place->type != 0) return;
         uses_.push_back({Kind::change, sys::parent_of(place->path)});
@@ -169,12 +169,12 @@ private:
         auto to = locate(syscall.second_dir, syscall.second_path, false);
         if (!from || from->type == 0 || !to || to->path == "/proc") return;
         change(from);
-        // A file that replaces another is as new as one that does not.
+        // The target counts as created even if it replaces an existing file.
         to->type = 0;
         make(to);
     }
 
-    // Of several messages, the first stands for all.
+    // For sendmmsg, only the first message is read.
     void send_message() {
         const auto header = read<msghdr>(data_.args[1]);
         use_address(Action::send_to, reinterpret_cast<std::uintptr_t>(header.msg_name),
@@ -230,7 +230,8 @@ std::optional<Use> count_contents(FdRef root, const std::string& path) {
     return std::nullopt;
 }
 
-// Whether `step` got to its end. A thread may vanish, or pass a bad pointer or descriptor.
+// Returns false if `step` throws. That is normal: a thread may exit, or pass a bad pointer or
+// descriptor.
 template <class Step>
 bool completes(const Step& step) {
     try {
@@ -260,7 +261,7 @@ std::vector<Use> Observer::observe(const seccomp_notif& call) {
     const size_t before = uses.size();
     const bool seen =
         completes([&] { Call(Target(thread, root_), call.data, uses).decode(*syscall); });
-    // The runtime is not dumpable, so without privilege its own execve is closed to us.
+    // The runtime is not dumpable, so without privilege we cannot read the path of its own execve.
     if (syscall->action == Action::execute && (!seen || uses.size() > before)) {
         constexpr size_t most_threads = 1 << 16;
         if (executing_.size() == most_threads) executing_.clear();
@@ -270,7 +271,7 @@ std::vector<Use> Observer::observe(const seccomp_notif& call) {
     return uses;
 }
 
-// The ELF and script interpreters are opened by the kernel, in no call of their own.
+// The kernel opens the ELF and script interpreters itself, so no system call shows them.
 void Observer::finish_execve(const Target& target, bool name_was_seen, std::vector<Use>& uses) {
     for (std::string& program : target.mapped_programs()) {
         uses.push_back({Kind::execute, std::move(program)});

@@ -12,12 +12,12 @@
 
 namespace stockade::landlock {
 
-// The system calls that an Observer must be shown.
+// The system calls to pass to an Observer.
 std::vector<int> observed_syscalls();
 
 class Observer {
 public:
-    // A call that cannot be made sense of gives no use: the kernel is about to refuse it.
+    // A call with invalid arguments yields no use, since the kernel is about to refuse it.
     std::vector<Use> observe(const seccomp_notif& call);
 
 private:

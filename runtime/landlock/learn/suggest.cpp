@@ -22,8 +22,8 @@ struct PortGrant {
     std::set<std::uint16_t> ports;
 };
 
-// TCP is closed if the job used none. UDP rules need so new a kernel that they would keep a policy
-// from travelling, so they are only written for a job that used UDP.
+// TCP is denied if the job used none. UDP rules need a very new kernel and would make the policy
+// less portable, so they are written only for a job that used UDP.
 std::vector<PortGrant> grant_ports(const Journal& journal) {
     const auto grant = [&](Kind kind, std::string_view word, ll::Access access) {
         PortGrant found{word, access};
@@ -100,7 +100,8 @@ std::string as_json(const Grants& paths, const std::vector<PortGrant>& ports, in
     return out.text();
 }
 
-// No policy can spell a name that is not UTF-8, and no terminal should be sent one.
+// Replaces each unprintable path by its nearest printable ancestor. A policy must be UTF-8, and is
+// printed to a terminal.
 void widen_unprintable(std::vector<Use>& uses, std::vector<std::string>& warnings) {
     std::set<std::string> widened;
     for (Use& use : uses) {

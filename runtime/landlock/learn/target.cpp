@@ -29,7 +29,7 @@ std::string Target::proc_path(std::string_view name) const {
 }
 
 size_t Target::read_memory(std::uint64_t address, std::span<char> buffer) const {
-    // A piece is read whole or not at all, so the pieces end where a page may.
+    // The kernel reads each iovec completely or not at all, so split the range at a page boundary.
     constexpr size_t page = 4096;
     const size_t first = std::min<size_t>(buffer.size(), page - address % page);
     const iovec local{buffer.data(), buffer.size()};
@@ -54,8 +54,8 @@ std::optional<std::string> Target::follow_proc_link(std::string_view name) const
     return in_container(sys::read_link(FdRef::cwd(), proc_path(name)));
 }
 
-// The container's /proc/self means nothing outside its PID namespace, so we follow its links
-// through our own procfs. /dev/stdout and /dev/fd are the usual ways there.
+// The container's /proc/self does not resolve outside its PID namespace, so we follow its links
+// through our own procfs. Programs usually reach it through /dev/stdout and /dev/fd.
 std::optional<std::string> Target::canonical(const std::string& absolute) const {
     const auto path = resolve_links(root_.directory, absolute, /*stop_in_proc=*/true);
     if (!path) return std::nullopt;

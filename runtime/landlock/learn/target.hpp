@@ -26,14 +26,16 @@ struct Place {
 
 class Target {
 public:
-    // Opens `root` if it is still empty: the first thread to be seen has not left it.
+    // Opens `root` if it is not open yet. The first thread that we see cannot have changed its
+    // root.
     Target(pid_t thread, ContainerRoot& root);
 
-    // How much of `buffer` could be filled.
+    // Returns how many bytes were read.
     size_t read_memory(std::uint64_t address, std::span<char> buffer) const;
     std::string read_string(std::uint64_t address) const;
 
-    // Where a path leads from the thread's descriptor `dir`, if anywhere.
+    // Resolves a path from the thread's descriptor `dir`. Returns nothing if its directory is
+    // missing.
     std::optional<Place> locate(int dir, const std::string& path, bool follow_last) const;
 
     // The files mapped as code. Just after execve these are what the kernel itself has opened.

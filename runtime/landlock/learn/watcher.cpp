@@ -67,19 +67,20 @@ void serve(FdRef listener, Recorder recorder) {
         if (!recorder.is_full()) {
             std::vector<Use> uses = observer.observe(call);
             std::erase_if(uses, [&](const Use& use) { return recorder.knows(use); });
-            // If the caller was killed meanwhile, its id may have passed to a stranger.
+            // If the caller has been killed, another process may have its PID by now.
             if (!uses.empty() &&
                 ::ioctl(listener.get(), SECCOMP_IOCTL_NOTIF_ID_VALID, &call.id) == 0) {
                 recorder.add(uses);
             }
         }
-        // The answer follows the write, so the journal is whole as soon as the container ends.
+        // Answer after writing, so that the journal is complete as soon as the container ends.
         seccomp_notif_resp answer{.id = call.id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE};
         ::ioctl(listener.get(), SECCOMP_IOCTL_NOTIF_SEND, &answer);
     }
 }
 
-// An engine waits for the end of our pipes, and the state's lock is one of our descriptors.
+// Closes all that we inherited: an engine waits for our pipes to close, and one descriptor holds
+// the container's lock.
 void detach(FdRef listener, FdRef journal, FdRef channel) {
     sys::check(::setsid(), "start a session");
     sys::check(::chdir("/"), "enter '/'");
@@ -95,7 +96,7 @@ void detach(FdRef listener, FdRef journal, FdRef channel) {
 }
 
 // Reading the container's memory and looking its paths up is all that needs privilege.
-void shed_privilege() {
+void drop_privileges() {
     const sys::CapabilityMask kept =
         sys::current_capabilities().permitted &
         (sys::capability_bit(CAP_SYS_PTRACE) | sys::capability_bit(CAP_DAC_READ_SEARCH));
@@ -103,10 +104,10 @@ void shed_privilege() {
     sys::check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "set no_new_privs");
 }
 
-// The second fork leaves the runtime, which waits for its children, with none to wait for.
+// Forks a second time, so that the watcher is not a child that the runtime would wait for.
 void launch(FdRef listener, FdRef journal, std::uint64_t max_bytes, FdRef channel) {
     detach(listener, journal, channel);
-    shed_privilege();
+    drop_privileges();
     if (sys::fork_process()) return;
     ::close(channel.get());
     try {

@@ -5,7 +5,7 @@
 
 namespace stockade::landlock {
 
-// Stops each call that a watcher wants to see, until the watcher lets it go on.
+// A filter that stops each watched call until the watcher lets it continue.
 seccomp::Filter learning_filter(int kernel_abi);
 
 // Starts a process outside the container that serves that filter's `listener` and writes what it
