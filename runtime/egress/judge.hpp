@@ -35,10 +35,17 @@ struct Policies {
     bool own_is_trusted = false;  // Written by the operator rather than by the workload.
 
     bool dials_from_host() const;
+    // Whether a rule has this very name, and not only a wildcard above it.
+    bool lists(std::string_view name) const;
+    // Whether every connection to the name must show it in an SNI or a Host.
+    bool always_inspects(std::string_view name) const;
+    // Whether a rule with a method applies, so that judge_request must see every request.
+    bool judges_requests(std::string_view name, std::uint16_t port) const;
 
     Decision judge_lookup(std::string_view name) const;
     Decision judge_name(std::string_view name, std::uint16_t port) const;
     Inspection inspection(std::string_view name, std::uint16_t port) const;
+    Decision judge_request(const Request& request) const;
     // An address that an allowed name resolved to. `local` means one of this machine's own.
     Decision judge_resolved(const Endpoint& target, bool local) const;
     // An address that the container dialled with no name.
