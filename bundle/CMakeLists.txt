@@ -1,2 +1,2 @@
-stockade_module(bundle FOLDERS annotations compile spec validate
-  USES stockade_egress stockade_jail stockade_policy stockade_seccomp stockade_sys)
+stockade_module(bundle FOLDERS compile spec validate
+  USES stockade_cgroup stockade_hooks stockade_jail stockade_landlock stockade_seccomp stockade_sys)

@@ -8,11 +8,21 @@ endif()
 set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS
   "STOCKADE_VERSION=\"${PROJECT_VERSION}\";STOCKADE_COMMIT=\"${commit}\"")
 
-get_property(modules GLOBAL PROPERTY STOCKADE_MODULES)
-stockade_module(oci FOLDERS . cli cli/commands lifecycle state USES ${modules})
+# Each module may include only those that it USES, and so only those above it here.
+stockade_module(settings FOLDERS . USES stockade_sys)
+stockade_module(state FOLDERS state USES stockade_bundle stockade_settings)
+stockade_module(extensions
+  FOLDERS extensions extensions/hardened extensions/landlock extensions/egress extensions/snapshot
+    extensions/notify
+  USES stockade_egress stockade_library stockade_snapshot stockade_state)
+stockade_module(checkpoint FOLDERS checkpoint USES stockade_criu stockade_extensions)
+stockade_module(executor FOLDERS executor executor/native USES stockade_checkpoint)
+stockade_module(lifecycle FOLDERS lifecycle USES stockade_executor)
+stockade_module(reports FOLDERS reports USES stockade_lifecycle)
+stockade_module(cli FOLDERS cli cli/commands USES stockade_reports)
 
 add_executable(stockade cli/main.cpp)
-target_link_libraries(stockade PRIVATE stockade_oci)
+target_link_libraries(stockade PRIVATE stockade_cli)
 if(STOCKADE_STATIC)
   target_link_options(stockade PRIVATE -static-pie)
   include(CheckLinkerFlag)

@@ -177,7 +177,10 @@ constexpr Detail details[] = {
          return new_namespaces(plan.namespaces.create & ~early_namespaces & ~CLONE_NEWUSER);
      }},
     {"clock-offsets", clock_offsets},
-    {"rootfs", [](const Plan& plan) { return Lines{plan.root->path}; }},
+    {"rootfs",
+     [](const Plan& plan) {
+         return Lines{plan.root->path + (plan.root->overlay ? ", under an overlay" : "")};
+     }},
     {"mounts", [](const Plan& plan) { return each(plan.root->mounts, mount_line); }},
     {"devices", devices},
     {"enter-root", entry},

@@ -22,7 +22,7 @@ if(CMAKE_CROSSCOMPILING AND NOT CMAKE_CROSSCOMPILING_EMULATOR)
 else()
   set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
   add_executable(write_manuals manuals.cpp)
-  target_link_libraries(write_manuals PRIVATE stockade_oci)
+  target_link_libraries(write_manuals PRIVATE stockade_cli)
   string(TIMESTAMP today %Y-%m-%d UTC) # SOURCE_DATE_EPOCH, where that is set.
   target_compile_definitions(write_manuals PRIVATE BUILD_DATE="${today}"
     COMPLETION_SOURCES="${CMAKE_CURRENT_SOURCE_DIR}")

@@ -2,31 +2,15 @@
 
 #include <csignal>
 
-#include "bundle/spec/spec.hpp"
-#include "oci/lifecycle/egress.hpp"
-#include "oci/lifecycle/occasion.hpp"
-#include "oci/lifecycle/snapshot.hpp"
+#include "oci/executor/executor.hpp"
+#include "oci/executor/occasion.hpp"
+#include "oci/extensions/extension.hpp"
 #include "runtime/sys/log.hpp"
 
 namespace stockade::oci {
 namespace {
 
-void end_init(const Container& container) {
-    const sys::Process init = container.init();
-    if (!init) return;
-    init.signal(SIGKILL);
-    if (container.cgroup().frozen()) container.cgroup().thaw();
-    constexpr int usual_ms = 100;
-    if (init.await_exit(usual_ms)) return;
-    // It waits for the rest of its PID namespace, which may be frozen in a v1 sub-cgroup.
-    container.cgroup().signal_all(SIGKILL);
-    constexpr int patience_ms = 10'000;
-    if (!init.await_exit(patience_ms)) {
-        throw Error("process {} is still there {} s after SIGKILL", init.pid(), patience_ms / 1000);
-    }
-}
-
-// Nothing if both copies of the state are missing or beyond reading.
+// Nothing if both copies of the state are missing or damaged.
 std::optional<Record> salvage_record(const Folder& folder) {
     for (const char* name : {file::state, file::spare_state}) {
         try {
@@ -43,7 +27,8 @@ std::optional<Record> salvage_record(const Folder& folder) {
 }
 
 void force_delete(Folder folder) {
-    // The holder of the lock may be waiting for a hook that never ends. Killing init ends that.
+    // The command that holds the lock may be waiting for a hook that never ends. Killing init ends
+    // that.
     if (folder.is_busy()) {
         if (const auto record = salvage_record(folder)) {
             if (const sys::Process init = sys::find_process(record->init)) init.signal(SIGKILL);
@@ -79,10 +64,11 @@ void destroy(Container& container) {
     if (container.record().has_later_hooks) {
         log::attempt([&] { poststop = container.spec().hooks.poststop; });
     }
-    end_init(container);
-    container.cgroup().destroy();
-    release_egress(container);
-    if (container.record().has_snapshot) log::attempt([&] { release_snapshot(container); });
+    executor_of(container.record()).end(container);
+    for (const Extension* extension : all_extensions()) {
+        if (extension->release == nullptr || !container.record().uses(extension->name)) continue;
+        log::attempt([&] { in_context(extension->name, [&] { extension->release(container); }); });
+    }
     container.folder().remove();
     if (poststop.empty()) return;
     hooks::run_regardless(poststop, occasion_for(container, "poststop", Status::stopped, 0));

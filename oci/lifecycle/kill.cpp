@@ -3,6 +3,7 @@
 #include <csignal>
 #include <cstring>
 
+#include "oci/executor/executor.hpp"
 #include "runtime/sys/text.hpp"
 
 namespace stockade::oci {
@@ -39,20 +40,7 @@ int parse_signal(std::string_view word) {
 }
 
 void kill(const Container& container, int signal, bool all) {
-    const sys::Process init = container.init();
-    const bool own_namespace = container.record().has_own_pid_namespace;
-    // A PID namespace takes all its processes with it when its first one ends.
-    if (all && !init && own_namespace) return;
-    const bool has_cgroup = !container.record().cgroup.directories.empty();
-    if (has_cgroup && (all || (signal == SIGKILL && !own_namespace))) {
-        container.cgroup().signal_all(signal);
-        if (!all && !init) throw Error("container not running");
-    } else if ((!init || !init.signal(signal)) && !all) {
-        // containerd matches these very words.
-        throw Error("container not running");
-    }
-    // On cgroup v1 a frozen process cannot even die.
-    if (signal == SIGKILL && container.cgroup().frozen()) container.cgroup().thaw();
+    executor_of(container.record()).signal(container, signal, all);
 }
 
 }  // namespace stockade::oci

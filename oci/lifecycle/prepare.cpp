@@ -2,14 +2,15 @@
 
 #include <sched.h>
 
-#include "bundle/annotations/apply.hpp"
+#include "bundle/compile/compile.hpp"
 #include "bundle/spec/decode.hpp"
 #include "bundle/validate/validate.hpp"
-#include "oci/lifecycle/policies.hpp"
-#include "oci/lifecycle/service_manager.hpp"
+#include "oci/extensions/extension.hpp"
 #include "runtime/sys/clock.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/path.hpp"
+#include "runtime/sys/self.hpp"
+#include "runtime/sys/text.hpp"
 
 namespace stockade::oci {
 namespace {
@@ -21,7 +22,7 @@ std::string absolute_bundle(const std::string& path) {
 }
 
 std::string read_config(const std::string& path, bool is_default) {
-    // A FIFO in the bundle must not hold us; one that the caller names is the caller's choice.
+    // A FIFO in the bundle must not block us; one that the caller names is the caller's choice.
     const Fd file =
         sys::open_if_exists(FdRef::cwd(), path, O_RDONLY | (is_default ? O_NONBLOCK : 0));
     if (!file) throw Error("{}: no such file; 'stockade spec' writes one to start from", path);
@@ -58,9 +59,19 @@ cgroup::Request cgroup_request(const Settings& settings, const std::string& id,
             .owner = bundle::cgroup_owner(spec)};
 }
 
-void require_directory(const std::string& source, const std::string& rootfs) {
-    in_context(source + ": root.path",
-               [&] { sys::open_at(FdRef::cwd(), rootfs, O_PATH | O_DIRECTORY); });
+// If systemd has socket-activated us, tells the program so. Returns how many descriptors that is.
+int pass_on_activation(bundle::Spec& spec) {
+    const std::string count = sys::environment("LISTEN_FDS");
+    if (count.empty() || !spec.process) return 0;
+    if (text::to_integer<pid_t>(sys::environment("LISTEN_PID")) != ::getpid()) return 0;
+    const auto descriptors = text::to_integer<std::uint16_t>(count);
+    if (!descriptors) throw Error("LISTEN_FDS: '{}' is not a number of descriptors", count);
+    std::vector<std::string>& env = spec.process->env;
+    env.insert(env.end(), {"LISTEN_FDS=" + count, "LISTEN_PID=1"});
+    if (const std::string names = sys::environment("LISTEN_FDNAMES"); !names.empty()) {
+        env.push_back("LISTEN_FDNAMES=" + names);
+    }
+    return *descriptors;
 }
 
 }  // namespace
@@ -79,42 +90,47 @@ Prepared prepare(const Settings& settings, const CreateRequest& request) {
     bundle::Spec& spec = prepared.spec = bundle::decode_spec(prepared.config_text, source);
     bundle::require_valid(spec, source);
     prepared.operator_file = current_operator_file(settings);
-    prepared.policies = bundle::read_annotations(
-        spec.annotations, policy::decode_operator_config(prepared.operator_file));
+    prepared.policies = read_policies(spec.annotations, decode_config(prepared.operator_file));
 
-    Handover handover = request.handover;
-    handover.preserved_descriptors += pass_on_activation(spec);
-    check_handover(handover, spec.process && spec.process->terminal);
-    const std::string folder = sys::join_path(settings.root, request.id);
-    const std::string notify_socket = offer_notification(spec, folder);
+    CreateRequest activated = request;
+    activated.handover.preserved_descriptors += pass_on_activation(spec);
+    check_handover(activated.handover, spec.process && spec.process->terminal);
+    make_plan(settings, activated, {bundle_dir, source, filter_cache(settings)}, prepared);
+    in_context(source + ": root.path",
+               [&] { sys::open_at(FdRef::cwd(), prepared.record.rootfs, O_PATH | O_DIRECTORY); });
+    return prepared;
+}
 
+void make_plan(const Settings& settings, const CreateRequest& request, const PlanOptions& options,
+               Prepared& prepared) {
+    const bundle::Spec& spec = prepared.spec;
+    prepared.folder = sys::join_path(settings.root, request.id);
     prepared.cgroup = cgroup_request(settings, request.id, spec);
-    cgroup::Location location = in_context(source, [&] { return cgroup::locate(prepared.cgroup); });
-    bundle::Options options{.id = request.id,
-                            .bundle_dir = bundle_dir,
-                            .source = source,
-                            .no_pivot = request.no_pivot,
-                            .no_new_keyring = request.no_new_keyring,
-                            .preserved_descriptors = handover.preserved_descriptors,
-                            .cache_dir = filter_cache(settings)};
-    for (auto& [name, path] : location.views()) options.cgroups.push_back({name, path});
-    prepared.plan = bundle::compile(spec, bundle::probe_host(spec), options);
-    bundle::apply_policies(prepared.plan, prepared.policies);
-    prepared.egress =
-        plan_egress(settings.root, request.id, spec, prepared.policies, prepared.plan);
+    cgroup::Location location;
+    if (options.locates_cgroup) {
+        location = in_context(options.source, [&] { return cgroup::locate(prepared.cgroup); });
+    }
+    bundle::Options compiling{.id = request.id,
+                              .bundle_dir = options.bundle_dir,
+                              .source = options.source,
+                              .no_pivot = request.no_pivot,
+                              .no_new_keyring = request.no_new_keyring,
+                              .preserved_descriptors = request.handover.preserved_descriptors,
+                              .cache_dir = options.cache_dir};
+    for (auto& [name, path] : location.views()) compiling.cgroups.push_back({name, path});
+    prepared.plan = bundle::compile(spec, bundle::probe_host(spec), compiling);
     for (const auto& note : location.notes) {
         prepared.plan.notes.push_back({"cgroups", note.text, note.warn});
     }
 
     jail::Root& root = prepared.plan.root.value();
-    require_directory(source, root.path);
     // These mounts are made in the host's namespace, so they go where delete will find them.
     if (root.entry == jail::Root::Entry::chroot) {
-        root.mount_point = sys::join_path(folder, file::mount_point);
+        root.mount_point = sys::join_path(prepared.folder, file::mount_point);
     }
     prepared.record = {
         .id = request.id,
-        .bundle = bundle_dir,
+        .bundle = options.bundle_dir,
         .rootfs = root.path,
         .created = sys::timestamp(sys::Precision::nanoseconds),
         .annotations = spec.annotations,
@@ -122,11 +138,12 @@ Prepared prepare(const Settings& settings, const CreateRequest& request) {
         .has_process = spec.process.has_value(),
         .has_later_hooks = !spec.hooks.poststart.empty() || !spec.hooks.poststop.empty(),
         .has_own_pid_namespace = spec.linux.creates_namespace(CLONE_NEWPID),
-        .has_keyring = !request.no_new_keyring,
-        .has_egress = prepared.egress.is_guarded,
-        .has_snapshot = prepared.policies.snapshot.has_value(),
-        .notify_socket = notify_socket};
-    return prepared;
+        .has_keyring = !request.no_new_keyring};
+
+    for (const Extension* extension : all_extensions()) {
+        if (auto setup = extension->plan_create(prepared))
+            prepared.setups.push_back(std::move(setup));
+    }
 }
 
 }  // namespace stockade::oci

@@ -2,43 +2,25 @@
 
 #include <string>
 
-#include "bundle/annotations/annotations.hpp"
-#include "bundle/compile/compile.hpp"
-#include "oci/lifecycle/egress.hpp"
-#include "oci/lifecycle/handover.hpp"
-#include "oci/settings.hpp"
-
-namespace stockade::criu {
-struct Options;
-}
+#include "oci/executor/executor.hpp"
 
 namespace stockade::oci {
 
-struct CreateRequest {
-    std::string id;
-    std::string bundle = ".";
-    std::string config;  // Empty: the bundle's config.json.
-    bool no_pivot = false;
-    bool no_new_keyring = false;
-    Handover handover;
-    // Saved processes take the place of the program, and run at once.
-    const criu::Options* restore = nullptr;
-};
-
-// Every decision about a new container. Nothing of it exists yet.
-struct Prepared {
-    std::string config_text;
-    bundle::Spec spec;
-    policy::OperatorFile operator_file;
-    bundle::Policies policies;
-    cgroup::Request cgroup;
-    Record record;
-    jail::Plan plan;
-    EgressPlan egress;
-};
-
-// Reads, validates and compiles the bundle.
+// Reads and validates the bundle, and plans its container.
 Prepared prepare(const Settings& settings, const CreateRequest& request);
+
+struct PlanOptions {
+    std::string bundle_dir;  // Absolute.
+    std::string source;      // Names the config in errors.
+    std::string cache_dir;   // For seccomp filters; empty for none.
+    // Off for `validate`, which is not told the cgroup driver that an engine would choose.
+    bool locates_cgroup = true;
+};
+
+// Makes every decision about a container from `prepared.spec`, which is valid, and
+// `prepared.policies`. It makes nothing, so `validate` calls it as `create` does.
+void make_plan(const Settings& settings, const CreateRequest& request, const PlanOptions& options,
+               Prepared& prepared);
 
 // Where compiled seccomp filters are kept.
 std::string filter_cache(const Settings& settings);

@@ -4,7 +4,6 @@
 
 #include "oci/lifecycle/create.hpp"
 #include "oci/lifecycle/delete.hpp"
-#include "oci/lifecycle/service_manager.hpp"
 #include "oci/lifecycle/start.hpp"
 #include "runtime/jail/foreground.hpp"
 #include "runtime/sys/undo.hpp"
@@ -20,7 +19,7 @@ int run(const Settings& settings, const RunRequest& request) {
     Created created = create(settings, request.create, detach ? nullptr : &foreground);
     Container& container = created.container;
     Undo discard([&] { destroy_if_present(container); });
-    ReadinessRelay readiness(container);
+    const auto readiness = listen_for_readiness(container);
     const auto launch = [&] {
         // Restored processes are running already.
         if (request.create.restore != nullptr) return container.folder().unlock();
@@ -28,7 +27,7 @@ int run(const Settings& settings, const RunRequest& request) {
     };
     if (detach) {
         launch();
-        readiness.await(container);
+        if (readiness) await_readiness(container, *readiness);
         discard.commit();
         return 0;
     }
@@ -36,10 +35,11 @@ int run(const Settings& settings, const RunRequest& request) {
     foreground.attach(std::move(created.terminal));
     launch();
     log::release_warnings();
-    const int status = foreground.await(container.record().init.pid, readiness.socket(), [&] {
-        log::attempt([&] { readiness.relay(::getpid()); });
-        return readiness.socket();
-    });
+    const int status = foreground.await(container.record().init.pid,
+                                        readiness ? readiness->socket() : FdRef(), [&] {
+                                            log::attempt([&] { readiness->relay(::getpid()); });
+                                            return readiness->socket();
+                                        });
     if (request.keep) discard.commit();
     return sys::exit_code(status);
 }

@@ -1,12 +1,13 @@
 #include "oci/lifecycle/start.hpp"
 
+#include <poll.h>
+
 #include <csignal>
 
-#include "bundle/spec/spec.hpp"
 #include "hooks/interrupts.hpp"
+#include "oci/executor/executor.hpp"
+#include "oci/executor/occasion.hpp"
 #include "oci/lifecycle/delete.hpp"
-#include "oci/lifecycle/egress.hpp"
-#include "oci/lifecycle/occasion.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/undo.hpp"
 
@@ -37,14 +38,15 @@ std::string pass_barrier(const Folder& folder, const sys::Process& init, bool wa
                    [&] { hooks::await_unless_interrupted({result, init.pidfd()}); });
     }
     std::string failure = sys::read_all(result, file::result_fifo);
-    // It ends before the FIFO goes, or it would pass for the running program.
-    if (!failure.empty()) {
+    if (failure.empty()) {
+        // The kernel may close the two FIFOs a moment apart, and the status must not lag. After a
+        // failure the FIFO stays, as the sign that the program never ran.
+        sys::remove_file(folder.fd(), file::start_fifo);
+    } else {
         init.signal(SIGKILL);
         constexpr int patience_ms = 5000;
         init.await_exit(patience_ms);
     }
-    // The kernel may close the two FIFOs a moment apart, and the status must not lag.
-    sys::remove_file(folder.fd(), file::start_fifo);
     return failure;
 }
 
@@ -60,15 +62,36 @@ void run_poststart(Container& container) {
 void start(Container& container, bool watches_interrupts) {
     const sys::Process init = container.init();
     require_startable(container, init);
-    require_firewall(container);
-    const std::string failure = pass_barrier(container.folder(), init, watches_interrupts);
-    if (!failure.empty()) {
-        if (failure.starts_with("hooks.")) log::attempt([&] { destroy(container); });
-        throw Error("{}", failure);
+    for (const Extension* extension : all_extensions()) {
+        if (extension->check_start != nullptr) extension->check_start(container);
     }
+    const std::string failure = pass_barrier(container.folder(), init, watches_interrupts);
+    if (failure.starts_with(hook_failure_mark)) {
+        log::attempt([&] { destroy(container); });
+        throw Error("{}", failure.substr(1));
+    }
+    if (!failure.empty()) throw Error("{}", failure);
     // The hooks may call us.
     container.folder().unlock();
     if (container.record().has_later_hooks) run_poststart(container);
+}
+
+std::unique_ptr<Readiness> listen_for_readiness(const Container& container) {
+    for (const Extension* extension : all_extensions()) {
+        if (extension->listen_for_readiness == nullptr) continue;
+        if (auto readiness = extension->listen_for_readiness(container)) return readiness;
+    }
+    return nullptr;
+}
+
+void await_readiness(const Container& container, Readiness& readiness) {
+    const sys::Process init = container.init();
+    while (const FdRef socket = readiness.socket()) {
+        pollfd watched[] = {{socket.get(), POLLIN, 0}, {init.pidfd().get(), POLLIN, 0}};
+        sys::check(sys::retry([&] { return ::poll(watched, 2, init ? -1 : 0); }), "poll");
+        if (watched[0].revents == 0) return;
+        readiness.relay(container.record().init.pid);
+    }
 }
 
 }  // namespace stockade::oci

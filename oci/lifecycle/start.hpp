@@ -1,6 +1,6 @@
 #pragma once
 
-#include "oci/state/container.hpp"
+#include "oci/extensions/extension.hpp"
 
 namespace stockade::oci {
 
@@ -8,5 +8,10 @@ namespace stockade::oci {
 // A program that cannot be executed leaves the container stopped; a failed hook destroys it.
 // With `watches_interrupts`, a blocked SIGINT or SIGTERM ends the wait for startContainer hooks.
 void start(Container& container, bool watches_interrupts = false);
+
+// Call it before start(). Null if the program has no way to say that it is ready.
+std::unique_ptr<Readiness> listen_for_readiness(const Container& container);
+// Waits until the program is ready or has ended.
+void await_readiness(const Container& container, Readiness& readiness);
 
 }  // namespace stockade::oci

@@ -14,13 +14,13 @@ namespace {
 // Escapes can make the state several times the size of the config that it came from.
 constexpr size_t max_state_size = 4 * sys::max_file_size;
 
-// The init process holds the FIFO open until it executes the program or ends. Start removes it.
-enum class StartFifo { held, let_go, removed };
+// Init keeps the FIFO open until it executes the program or ends. A successful start removes it.
+enum class StartFifo { open, closed, removed };
 
 StartFifo probe_start_fifo(const Folder& folder) {
     const Fd fifo(::openat(folder.fd().get(), file::start_fifo, O_WRONLY | O_NONBLOCK | O_CLOEXEC));
-    if (fifo) return StartFifo::held;
-    if (errno == ENXIO) return StartFifo::let_go;
+    if (fifo) return StartFifo::open;
+    if (errno == ENXIO) return StartFifo::closed;
     if (errno == ENOENT) return StartFifo::removed;
     throw SysError(errno, "open the start FIFO");
 }
@@ -30,6 +30,11 @@ bool was_abandoned(const Folder& folder) {
     if (folder.is_busy()) return false;
     const auto record = Container::read_record(folder);
     return !record || record->init.pid == 0;
+}
+
+json::Document read_report(const Folder& folder) {
+    return {sys::read_file(folder.fd(), file::report), sys::join_path(folder.path(), file::report),
+            json::Encoding::any_bytes};
 }
 
 }  // namespace
@@ -68,15 +73,15 @@ cgroup::Cgroup& Container::cgroup() const {
 Status Container::status(const sys::Process& init) const {
     if (record_.init.pid == 0) return was_abandoned(folder_) ? Status::stopped : Status::creating;
     if (!init) return Status::stopped;
-    // Without a cgroup, only the mark tells of a freeze.
+    // Without a cgroup, only the file "frozen" shows a freeze.
     if (record_.cgroup.directories.empty()) thaw_if_abandoned(*this);
     if (cgroup().frozen() && !thaw_if_abandoned(*this)) return Status::paused;
     const StartFifo fifo = probe_start_fifo(folder_);
-    if (fifo == StartFifo::let_go && init.is_ending_without_exec()) return Status::stopped;
-    const bool is_creating = fifo == StartFifo::held && !sys::status_at(folder_.fd(), file::report);
+    if (fifo == StartFifo::closed && init.is_ending_without_exec()) return Status::stopped;
+    const bool is_creating = fifo == StartFifo::open && !sys::status_at(folder_.fd(), file::report);
     // Without the lock, the files may be missing because a delete has overtaken us.
     if (init.await_exit(0)) return Status::stopped;
-    if (fifo != StartFifo::held) return Status::running;
+    if (fifo != StartFifo::open) return Status::running;
     return is_creating ? Status::creating : Status::created;
 }
 
@@ -85,18 +90,28 @@ bundle::Spec Container::spec() const {
                                sys::join_path(folder_.path(), file::config));
 }
 
-jail::Report Container::report() const {
-    const json::Document document(sys::read_file(folder_.fd(), file::report),
-                                  sys::join_path(folder_.path(), file::report),
-                                  json::Encoding::any_bytes);
-    return jail::Report::read(document.root());
+bool Container::has_run() const {
+    return sys::status_at(folder_.fd(), file::report) &&
+           !sys::status_at(folder_.fd(), file::start_fifo);
 }
 
-void Container::save_report(const jail::Report& report) const {
+jail::Report Container::report() const {
+    return jail::Report::read(read_report(folder_).root());
+}
+
+std::optional<std::vector<std::string>> Container::external_mounts() const {
+    const json::Document document = read_report(folder_);
+    const json::Node mounts = document.root()["externalMounts"];
+    return mounts ? std::optional(mounts.strings()) : std::nullopt;
+}
+
+void Container::save_report(const jail::Report& report,
+                            const std::vector<std::string>& external_mounts) const {
     json::Writer out;
     out.object([&] {
         out.field("version", state_format);
         report.write(out);
+        out.key("externalMounts").list(external_mounts);
     });
     sys::replace_file(folder_.fd(), file::report, out.line());
 }

@@ -49,8 +49,15 @@ public:
     // The config as it was at create.
     bundle::Spec spec() const;
 
+    // Whether its program was executed, as opposed to never started or failing to start.
+    bool has_run() const;
+
     jail::Report report() const;
-    void save_report(const jail::Report& report) const;
+    // Absent for a container that the first release created.
+    std::optional<std::vector<std::string>> external_mounts() const;
+    // `external_mounts` is the destinations that a checkpoint must name to CRIU.
+    void save_report(const jail::Report& report,
+                     const std::vector<std::string>& external_mounts) const;
 
     // The members of the spec's state object.
     void write_state(json::Writer& out, Status status, pid_t pid) const;

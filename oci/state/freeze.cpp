@@ -63,7 +63,7 @@ bool thaw_marked(const Container& container, FdRef mark) {
     return true;
 }
 
-// Gets the lock when the command lets go of it or dies, by Ctrl-C as much as by SIGKILL.
+// The watcher gets the lock, and thaws, when the command unlocks the file or dies.
 [[noreturn]] void watch(const Container& container, FdRef mark) {
     ::setsid();
     const int keep[] = {mark.get()};
@@ -79,7 +79,15 @@ bool thaw_marked(const Container& container, FdRef mark) {
 
 }  // namespace
 
+Fd lock_freezer(const Container& container) {
+    // Any file that always exists will do, and making one could fail on a full disk.
+    Fd lock = sys::open_if_exists(container.folder().fd(), file::config, O_RDONLY);
+    if (lock) sys::lock(lock);
+    return lock;
+}
+
 Freeze::Freeze(const Container& container) : container_(container) {
+    const Fd lock = lock_freezer(container);
     if (container.status() == Status::paused) return;
     mark_ = sys::open_at(container.folder().fd(), mark_file, O_RDWR | O_CREAT, 0600);
     sys::lock(mark_);

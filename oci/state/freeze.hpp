@@ -1,4 +1,4 @@
-// Holding a container still for a while, in a way that our own death cannot make permanent.
+// Freezes a container for a while. It is thawed even if the command is killed.
 #pragma once
 
 #include <vector>
@@ -7,7 +7,11 @@
 
 namespace stockade::oci {
 
-// Holds a locked container still while it lives. One that is paused already is left as it is.
+// `kill --all` freezes a container for a moment without its lock, and it then looks paused. So
+// whoever freezes or thaws one, or relies on its being paused, takes this lock for that step.
+[[nodiscard]] Fd lock_freezer(const Container& container);
+
+// Keeps a locked container frozen while this object lives. A paused one is left as it is.
 // Without a cgroup the processes are stopped by signal, which they can notice.
 class Freeze {
 public:

@@ -1,10 +1,36 @@
 #include "oci/state/record.hpp"
 
+#include <algorithm>
+#include <cstring>
+
 #include "runtime/sys/format_version.hpp"
 #include "runtime/sys/json_reader.hpp"
 #include "runtime/sys/json_writer.hpp"
+#include "runtime/sys/text.hpp"
 
 namespace stockade::oci {
+namespace {
+
+// Each is a flag named after it, as in "hasEgress", beside these flags of our own.
+std::vector<std::string> read_extensions(const json::Node& root) {
+    constexpr std::string_view own_flags[] = {"hasprocess", "haslaterhooks", "hasownpidnamespace",
+                                              "haskeyring"};
+    std::vector<std::string> names;
+    for (const json::Node& member : root.members()) {
+        const std::string key = text::lower(member.key());
+        const auto name = std::string_view(key).substr(std::min(key.size(), std::strlen("has")));
+        if (!key.starts_with("has") || name.empty() || std::ranges::count(own_flags, key) > 0)
+            continue;
+        if (member.boolean()) names.emplace_back(name);
+    }
+    return names;
+}
+
+}  // namespace
+
+bool Record::uses(std::string_view extension) const {
+    return std::ranges::count(extensions, extension) > 0;
+}
 
 std::string encode_record(const Record& record) {
     json::Writer out;
@@ -23,8 +49,9 @@ std::string encode_record(const Record& record) {
         out.field("hasOwnPidNamespace", record.has_own_pid_namespace);
         out.field("hasKeyring", record.has_keyring).field("notifySocket", record.notify_socket);
         out.key("streams").list(record.streams);
-        if (record.has_snapshot) out.field("hasSnapshot", true);
-        if (record.has_egress) out.field("hasEgress", true);
+        for (const std::string& name : record.extensions) {
+            out.field("has" + text::upper(name.substr(0, 1)) + name.substr(1), true);
+        }
     });
     return out.line();
 }
@@ -45,8 +72,7 @@ Record decode_record(std::string_view text, const std::string& source) {
                   .has_later_hooks = root["hasLaterHooks"].boolean(),
                   .has_own_pid_namespace = root["hasOwnPidNamespace"].boolean(),
                   .has_keyring = root["hasKeyring"].boolean(),
-                  .has_egress = root["hasEgress"].boolean(),
-                  .has_snapshot = root["hasSnapshot"].boolean(),
+                  .extensions = read_extensions(root),
                   .streams = root["streams"].strings(),
                   .notify_socket = root["notifySocket"].string()};
     for (const json::Node& annotation : root["annotations"].members()) {

@@ -16,6 +16,8 @@ inline constexpr int state_format = 1;
 
 // A container's state.json. Each resource is recorded before it is made.
 struct Record {
+    bool uses(std::string_view extension) const;
+
     std::string id;
     std::string bundle;
     std::string rootfs;
@@ -29,10 +31,9 @@ struct Record {
     bool has_later_hooks = false;  // poststart or poststop
     bool has_own_pid_namespace = false;
     bool has_keyring = false;
-    bool has_egress = false;
-    bool has_snapshot = false;
-    std::vector<std::string> streams;  // Its standard three, by the names that CRIU needs.
-    std::string notify_socket;         // The caller's NOTIFY_SOCKET.
+    std::vector<std::string> extensions;  // Those that have something to release.
+    std::vector<std::string> streams;     // Its standard three, by the names that CRIU needs.
+    std::string notify_socket;            // The caller's NOTIFY_SOCKET.
 };
 
 std::string encode_record(const Record& record);

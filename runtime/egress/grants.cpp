@@ -13,7 +13,7 @@ using policy::OperatorConfig;
 
 constexpr std::uint16_t dns_port = 53;
 
-std::string variable_for(const OperatorConfig::Secret& granted) {
+std::string variable_for(const SecretGrant& granted) {
     if (!granted.env.empty()) return granted.env;
     std::string name = text::upper(granted.name);
     std::ranges::replace(name, '-', '_');
@@ -21,7 +21,7 @@ std::string variable_for(const OperatorConfig::Secret& granted) {
     return name;
 }
 
-Secret grant(const OperatorConfig::Secret& granted) {
+Secret grant(const SecretGrant& granted) {
     Secret secret{.name = granted.name,
                   .file = granted.file,
                   .header = granted.header,
@@ -72,9 +72,9 @@ Resolvers read_resolv_conf(const char* path) {
 Policies read_policies(const OperatorConfig& config,
                        const std::optional<policy::Written>& annotation) {
     Policies policies;
-    if (config.floor.egress) policies.floor = Policy::parse_floor(*config.floor.egress);
+    if (const auto floor = config.floor(key)) policies.floor = Policy::parse_floor(*floor);
     if (annotation) policies.own = Policy::parse(*annotation);
-    if (policies.dials_from_host() && !config.egress.host_upstream) {
+    if (policies.dials_from_host() && !Settings::read(config).host_upstream) {
         annotation->reject("upstream=host",
                            fmt::format("needs egress.hostUpstream in {}", config.path));
     }
@@ -83,11 +83,12 @@ Policies read_policies(const OperatorConfig& config,
 
 std::vector<Secret> grant_secrets(const Policy& policy, const OperatorConfig& config,
                                   std::string_view pod_namespace) {
+    const std::vector<SecretGrant> grants = Settings::read(config).secrets;
     std::vector<Secret> secrets;
     for (const std::string& name : policy.secrets) {
-        const auto granted = std::ranges::find(config.secrets, name, &OperatorConfig::Secret::name);
+        const auto granted = std::ranges::find(grants, name, &SecretGrant::name);
         // One message for both, so that a tenant cannot list the secrets of the others.
-        if (granted == config.secrets.end() ||
+        if (granted == grants.end() ||
             (!granted->namespaces.empty() &&
              std::ranges::count(granted->namespaces, pod_namespace) == 0)) {
             throw Error("'secret={}': {} grants no such secret{}", name, config.path,
@@ -118,7 +119,7 @@ std::string read_secret(const Secret& secret) {
 }
 
 void try_secrets(const OperatorConfig& config) {
-    for (const OperatorConfig::Secret& granted : config.secrets) {
+    for (const SecretGrant& granted : Settings::read(config).secrets) {
         in_context(fmt::format("{}: secrets.{}", config.path, granted.name),
                    [&] { read_secret(grant(granted)); });
     }
@@ -127,9 +128,9 @@ void try_secrets(const OperatorConfig& config) {
 Resolvers choose_resolvers(const OperatorConfig& config, std::string_view resolv_conf,
                            bool dials_from_host) {
     Resolvers chosen = parse_resolv_conf(resolv_conf);
-    if (!config.egress.resolvers.empty()) {
+    if (const auto resolvers = Settings::read(config).resolvers; !resolvers.empty()) {
         chosen.servers.clear();
-        for (const std::string& written : config.egress.resolvers) {
+        for (const std::string& written : resolvers) {
             const auto server = Endpoint::parse(written, dns_port);
             if (!server) {
                 throw Error("{}: egress.resolvers: '{}' is not an address", config.path, written);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/egress/launch.hpp"
-#include "runtime/policy/operator_config.hpp"
+#include "runtime/egress/settings.hpp"
 
 namespace stockade::egress {
 

@@ -59,7 +59,65 @@ std::string decode_choice(const json::Node& node, std::span<const std::string_vi
     return value;
 }
 
-std::string decode_absolute_path(const json::Node& node) {
+void decode_profiles(const json::Node& profiles, std::span<const std::string_view> keys,
+                     OperatorConfig& config) {
+    for (const json::Node& profile : profiles.members()) {
+        const std::string name = name_of_member(profile);
+        profile.allow_only(keys);
+        for (const std::string_view key : keys) {
+            if (auto written = decode_policy(profile[key], config.path)) {
+                config.profiles.push_back({name, std::string(key), std::move(*written)});
+            }
+        }
+    }
+}
+
+void decode_floors(const json::Node& floor, const Vocabulary& vocabulary, OperatorConfig& config) {
+    floor.allow_only(vocabulary.floors);
+    for (const std::string_view key : vocabulary.floors) {
+        auto written = decode_policy(floor[key], config.path);
+        if (!written) continue;
+        if (std::ranges::count(vocabulary.profiles, key) > 0) {
+            written = expand_profiles(std::move(*written), key, config);
+        }
+        config.floors.push_back({std::string(key), std::move(*written)});
+    }
+}
+
+OperatorConfig::Engine decode_engine(const json::Node& node) {
+    using enum OperatorConfig::Engine;
+    constexpr std::string_view engines[] = {"containerd", "cri-o"};
+    if (!node) return none;
+    return decode_choice(node, engines) == "containerd" ? containerd : cri_o;
+}
+
+const Written& find_profile(const Written& written, std::string_view word, std::string_view name,
+                            std::string_view key, const OperatorConfig& config) {
+    std::vector<std::string_view> names;
+    for (const OperatorConfig::Profile& profile : config.profiles) {
+        if (profile.key != key) continue;
+        if (profile.name == name) return profile.policy;
+        names.push_back(profile.name);
+    }
+    if (!is_name(name)) written.reject(word, name_rule);
+    written.reject(word, fmt::format("{} has no profiles.{}.{}{}", config.path, name, key,
+                                     text::suggestion(name, names)));
+}
+
+}  // namespace
+
+std::optional<Written> OperatorConfig::floor(std::string_view key) const {
+    const auto found = std::ranges::find(floors, key, &Floor::key);
+    return found == floors.end() ? std::nullopt : std::optional(found->policy);
+}
+
+json::Node OperatorConfig::section(std::string_view name) const {
+    if (document) return document->root()[name];
+    static const json::Document empty("{}", "the operator config");
+    return empty.root()[name];
+}
+
+std::string absolute_path(const json::Node& node) {
     if (node && !node.view().starts_with('/')) node.reject("must be an absolute path");
     return node.string();
 }
@@ -71,104 +129,20 @@ std::string name_of_member(const json::Node& member) {
     return name;
 }
 
-void decode_profiles(const json::Node& profiles, OperatorConfig& config) {
-    for (const json::Node& profile : profiles.members()) {
-        const std::string name = name_of_member(profile);
-        profile.allow_only({"landlock", "egress", "snapshot"});
-        for (const Feature feature : {Feature::landlock, Feature::egress, Feature::snapshot}) {
-            if (auto written = decode_policy(profile[name_of(feature)], config.path)) {
-                config.profiles.push_back({name, feature, std::move(*written)});
-            }
-        }
-    }
-}
-
-void decode_floor(const json::Node& floor, OperatorConfig& config) {
-    floor.allow_only({"jail", "landlock", "egress"});
-    const auto policy_of = [&](Feature feature) {
-        auto written = decode_policy(floor[name_of(feature)], config.path);
-        if (written) written = expand_profiles(std::move(*written), feature, config);
-        return written;
-    };
-    config.floor = {.jail = decode_choice(floor["jail"], jail_profiles),
-                    .landlock = policy_of(Feature::landlock),
-                    .egress = policy_of(Feature::egress)};
-}
-
-OperatorConfig::Engine decode_engine(const json::Node& node) {
-    using enum OperatorConfig::Engine;
-    constexpr std::string_view engines[] = {"containerd", "cri-o"};
-    if (!node) return none;
-    return decode_choice(node, engines) == "containerd" ? containerd : cri_o;
-}
-
-OperatorConfig::Egress decode_egress(const json::Node& node) {
-    node.allow_only({"resolvers", "hostUpstream", "sharedNetns"});
-    return {.resolvers = node["resolvers"].strings(),
-            .host_upstream = node["hostUpstream"].boolean(),
-            .shared_netns = node["sharedNetns"].boolean()};
-}
-
-OperatorConfig::Secret decode_secret(const json::Node& node) {
-    node.allow_only({"file", "hosts", "header", "env", "namespaces"});
-    OperatorConfig::Secret secret{.name = name_of_member(node),
-                                  .file = decode_absolute_path(node.required("file")),
-                                  .hosts = node.required("hosts").strings(),
-                                  .header = node.required("header").string(),
-                                  .env = node["env"].string(),
-                                  .namespaces = node["namespaces"].strings()};
-    if (secret.hosts.empty()) node["hosts"].reject("names no host");
-    if (node["namespaces"] && secret.namespaces.empty()) {
-        node["namespaces"].reject("names no namespace; leave it out to allow all");
-    }
-    return secret;
-}
-
-OperatorConfig::Snapshots decode_snapshots(const json::Node& node) {
-    node.allow_only({"enabled", "byName", "store", "maxBytes"});
-    return {.enabled = node["enabled"].boolean(),
-            .by_name = node["byName"].boolean(),
-            .store = decode_absolute_path(node["store"]),
-            .max_bytes = node["maxBytes"].optional<std::uint64_t>()};
-}
-
-const Written& find_profile(const Written& written, std::string_view word, std::string_view name,
-                            Feature feature, const OperatorConfig& config) {
-    std::vector<std::string_view> names;
-    for (const OperatorConfig::Profile& profile : config.profiles) {
-        if (profile.feature != feature) continue;
-        if (profile.name == name) return profile.policy;
-        names.push_back(profile.name);
-    }
-    if (!is_name(name)) written.reject(word, name_rule);
-    written.reject(word, fmt::format("{} has no profiles.{}.{}{}", config.path, name,
-                                     name_of(feature), text::suggestion(name, names)));
-}
-
-}  // namespace
-
-std::string_view name_of(Feature feature) {
-    constexpr const char* names[] = {"landlock", "egress", "snapshot"};
-    return names[static_cast<size_t>(feature)];
-}
-
-OperatorConfig decode_operator_config(const OperatorFile& file) {
+OperatorConfig decode_operator_config(const OperatorFile& file, const Vocabulary& vocabulary) {
     OperatorConfig config{.path = file.path};
     if (file.content.empty()) return config;
-    const json::Document document(file.content, file.path);
-    const json::Node root = document.root();
+    config.document = std::make_shared<json::Document>(file.content, file.path);
+    const json::Node root = config.document->root();
     if (root["version"]) json::read_version(root, 1);
-    root.allow_only({"version", "floor", "profiles", "engine", "egress", "secrets", "snapshots",
-                     "logDir", "logMaxBytes"});
-    decode_profiles(root["profiles"], config);
-    decode_floor(root["floor"], config);
+    std::vector<std::string_view> keys{"version", "floor",  "profiles",
+                                       "engine",  "logDir", "logMaxBytes"};
+    keys.insert(keys.end(), vocabulary.sections.begin(), vocabulary.sections.end());
+    root.allow_only(keys);
+    decode_profiles(root["profiles"], vocabulary.profiles, config);
+    decode_floors(root["floor"], vocabulary, config);
     config.engine = decode_engine(root["engine"]);
-    config.egress = decode_egress(root["egress"]);
-    for (const json::Node& secret : root["secrets"].members()) {
-        config.secrets.push_back(decode_secret(secret));
-    }
-    config.snapshots = decode_snapshots(root["snapshots"]);
-    config.log_dir = decode_absolute_path(root["logDir"]);
+    config.log_dir = absolute_path(root["logDir"]);
     constexpr std::uint64_t smallest_log = 1024;
     if (const json::Node limit = root["logMaxBytes"]) {
         config.log_max_bytes = limit.integer<std::uint64_t>(smallest_log);
@@ -176,7 +150,7 @@ OperatorConfig decode_operator_config(const OperatorFile& file) {
     return config;
 }
 
-Written expand_profiles(Written written, Feature feature, const OperatorConfig& config) {
+Written expand_profiles(Written written, std::string_view key, const OperatorConfig& config) {
     std::vector<std::string> words;
     std::vector<std::string_view> used;
     for (const std::string& word : written.words) {
@@ -187,7 +161,7 @@ Written expand_profiles(Written written, Feature feature, const OperatorConfig& 
         }
         if (std::ranges::find(used, *name) != used.end()) continue;
         used.push_back(*name);
-        const Written& profile = find_profile(written, word, *name, feature, config);
+        const Written& profile = find_profile(written, word, *name, key, config);
         for (const std::string& inner : profile.words) {
             if (inner.starts_with("profile=")) profile.reject(inner, "profiles do not nest");
         }

@@ -2,12 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "runtime/policy/written.hpp"
+#include "runtime/sys/json_reader.hpp"
 
 namespace stockade::policy {
 
@@ -21,65 +23,53 @@ struct OperatorFile {
 // else the default, which alone may be absent. A file that others could change is refused.
 OperatorFile read_operator_file(const std::string& chosen, std::string_view invoked_as);
 
-enum class Feature { landlock, egress, snapshot };
-std::string_view name_of(Feature feature);
-
-// The names that `floor.jail` and the jail annotation take.
-inline constexpr std::string_view jail_profiles[] = {"hardened", "vmm"};
+// The keys that the extensions give a meaning to. Any other is a mistake.
+struct Vocabulary {
+    std::vector<std::string_view> sections;
+    std::vector<std::string_view> floors;
+    std::vector<std::string_view> profiles;
+};
 
 struct OperatorConfig {
     enum class Engine { none, containerd, cri_o };
 
     struct Floor {
-        std::string jail;  // Empty, or one of jail_profiles.
-        std::optional<Written> landlock;
-        std::optional<Written> egress;
-    };
-    // One feature's part of `profiles.NAME`.
-    struct Profile {
-        std::string name;
-        Feature feature = Feature::landlock;
+        std::string key;
         Written policy;
     };
-    struct Egress {
-        std::vector<std::string> resolvers;
-        bool host_upstream = false;
-        bool shared_netns = false;
-    };
-    struct Secret {
+    // `profiles.NAME.KEY`
+    struct Profile {
         std::string name;
-        std::string file;
-        std::vector<std::string> hosts;
-        std::string header;
-        std::string env;                      // The placeholder's variable, if one is named.
-        std::vector<std::string> namespaces;  // Empty: any container may name it.
+        std::string key;
+        Written policy;
     };
-    struct Snapshots {
-        bool enabled = false;
-        bool by_name = false;
-        std::string store;  // Empty: the default; see snapshot_store().
-        std::optional<std::uint64_t> max_bytes;
-    };
+
+    std::optional<Written> floor(std::string_view key) const;
+    // A member of the file, for the extension that owns it to read. It may be absent.
+    json::Node section(std::string_view name) const;
 
     std::string path;
-    Floor floor;
+    std::vector<Floor> floors;
     std::vector<Profile> profiles;
     Engine engine = Engine::none;
-    Egress egress;
-    std::vector<Secret> secrets;
-    Snapshots snapshots;
     std::string log_dir;  // Empty: the default; see log_directory().
     std::uint64_t log_max_bytes = std::uint64_t{16} << 20;
+    std::shared_ptr<const json::Document> document;  // Null if there is no file.
 };
 
-OperatorConfig decode_operator_config(const OperatorFile& file);
+OperatorConfig decode_operator_config(const OperatorFile& file, const Vocabulary& vocabulary);
 
-// `written` with each word "profile=NAME" replaced by that profile's policy for `feature`.
-Written expand_profiles(Written written, Feature feature, const OperatorConfig& config);
+// For the readers of sections. An absent path is empty.
+std::string absolute_path(const json::Node& node);
+std::string name_of_member(const json::Node& member);
+
+// `written` with each word "profile=NAME" replaced by `profiles.NAME.KEY`.
+Written expand_profiles(Written written, std::string_view key, const OperatorConfig& config);
 
 // The configured folder or this user's default. Neither is made here. The default depends on the
 // environment, which engines vary between commands, so a container records the result.
 std::string log_directory(const OperatorConfig& config);
-std::string snapshot_store(const OperatorConfig& config);
+// The same default for what is stored for good: /var/lib/stockade for root.
+std::string data_directory();
 
 }  // namespace stockade::policy

@@ -117,9 +117,8 @@ std::string log_directory(const OperatorConfig& config) {
     return config.log_dir.empty() ? locate(log_place) : config.log_dir;
 }
 
-std::string snapshot_store(const OperatorConfig& config) {
-    if (!config.snapshots.store.empty()) return config.snapshots.store;
-    return sys::join_path(locate(data_place), "snapshots");
+std::string data_directory() {
+    return locate(data_place);
 }
 
 }  // namespace stockade::policy

@@ -49,6 +49,15 @@ Policy read_words(const policy::Written& written) {
 
 }  // namespace
 
+Settings Settings::read(const policy::OperatorConfig& config) {
+    const json::Node node = config.section("snapshots");
+    node.allow_only({"enabled", "byName", "store", "maxBytes"});
+    return {.enabled = node["enabled"].boolean(),
+            .by_name = node["byName"].boolean(),
+            .store = policy::absolute_path(node["store"]),
+            .max_bytes = node["maxBytes"].optional<std::uint64_t>()};
+}
+
 Policy read_policy(const policy::Written& written) {
     return written.is_json() ? read_json(written) : read_words(written);
 }
@@ -58,15 +67,18 @@ std::string grant_advice(const policy::OperatorConfig& config) {
 }
 
 StoreOptions granted_store(const policy::OperatorConfig& config, const std::string& pod_namespace) {
-    if (!config.snapshots.enabled) throw_not_granted("snapshots", config);
-    return {policy::snapshot_store(config), pod_namespace, config.snapshots.max_bytes};
+    const Settings settings = Settings::read(config);
+    if (!settings.enabled) throw_not_granted("snapshots", config);
+    return {settings.store.empty() ? policy::data_directory() + "/snapshots" : settings.store,
+            pod_namespace, settings.max_bytes};
 }
 
 void require_grants(const Policy& wanted, const policy::OperatorConfig& config) {
-    if (!config.snapshots.enabled) throw_not_granted("snapshots", config);
+    const Settings settings = Settings::read(config);
+    if (!settings.enabled) throw_not_granted("snapshots", config);
     const bool by_name =
         !wanted.save_on_exit.empty() || !(wanted.from.empty() || is_layer_id(wanted.from));
-    if (by_name && !config.snapshots.by_name) throw_not_granted("snapshots by name", config);
+    if (by_name && !settings.by_name) throw_not_granted("snapshots by name", config);
 }
 
 }  // namespace stockade::snapshot

@@ -8,6 +8,19 @@
 
 namespace stockade::snapshot {
 
+// Names the policy in annotations and profiles.
+inline constexpr std::string_view policy_key = "snapshot";
+
+// The section "snapshots" of the operator config.
+struct Settings {
+    static Settings read(const policy::OperatorConfig& config);
+
+    bool enabled = false;
+    bool by_name = false;
+    std::string store;  // Empty: the default.
+    std::optional<std::uint64_t> max_bytes;
+};
+
 struct Policy {
     std::string from;          // A name or an id; empty: the image.
     std::string save_on_exit;  // A name, or empty.

@@ -194,7 +194,7 @@ void Node::reject(std::string_view cause) const {
     if (std::ranges::find(problems, line) == problems.end()) problems.push_back(std::move(line));
 }
 
-void Node::allow_only(std::initializer_list<std::string_view> known) const {
+void Node::allow_only(std::span<const std::string_view> known) const {
     for (const Node& member : members()) {
         const std::string key = member.key();
         if (std::ranges::none_of(known, [&](std::string_view k) { return same_key(k, key); })) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <limits>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -75,7 +76,10 @@ public:
     // Throws, unless the document collects its problems.
     void reject(std::string_view cause) const;
     // Rejects each member that is not in `known`: for our own formats, where a typo must not pass.
-    void allow_only(std::initializer_list<std::string_view> known) const;
+    void allow_only(std::span<const std::string_view> known) const;
+    void allow_only(std::initializer_list<std::string_view> known) const {
+        allow_only(std::span(known.begin(), known.size()));
+    }
 
 private:
     friend class Document;

@@ -1,5 +1,5 @@
 // Annotations, one KEY=VALUE to a line, as far as the policies that they state.
-#include "bundle/annotations/annotations.hpp"
+#include "oci/extensions/policies.hpp"
 #include "runtime/cgroup/variant.hpp"
 #include "runtime/egress/policy.hpp"
 #include "runtime/landlock/compile.hpp"
@@ -14,15 +14,15 @@ namespace {
 constexpr const char* operator_config = R"({"engine": "containerd", "profiles": {"p":
     {"landlock": "rx:/usr", "egress": "example.test", "snapshot": "on"}}})";
 
-void interpret(const bundle::Policies& policies) {
-    if (policies.landlock) {
-        const landlock::Policy parsed = landlock::parse_policy(*policies.landlock);
+void interpret(const oci::Policies& policies) {
+    if (const auto written = policies.annotation("landlock")) {
+        const landlock::Policy parsed = landlock::parse_policy(*written);
         for (const int abi : {11, 2}) landlock::compile(parsed, abi);
     }
-    if (policies.snapshot) snapshot::read_policy(*policies.snapshot);
-    if (policies.egress) {
+    if (const auto written = policies.annotation("snapshot")) snapshot::read_policy(*written);
+    if (const auto written = policies.annotation("egress")) {
         // This text is what the state keeps, and what the proxy is given.
-        const std::string text = egress::Policy::parse(*policies.egress).text();
+        const std::string text = egress::Policy::parse(*written).text();
         fuzz::require(egress::Policy::from_text(text).text() == text);
     }
 }
@@ -38,7 +38,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, size_t size) {
             if (line.starts_with("org.systemd.property."))
                 cgroup::systemd::parse_variant(annotations.back().second);
         }
-        interpret(bundle::read_annotations(
-            annotations, policy::decode_operator_config({"config.json", operator_config})));
+        interpret(
+            oci::read_policies(annotations, oci::decode_config({"config.json", operator_config})));
     });
 }

@@ -1,10 +1,9 @@
-// The commands that bring a container to life: create, start, and run, which is both.
+// The commands that make and start a container: create, start, and run, which is both.
 #include "oci/lifecycle/create.hpp"
 
 #include "oci/cli/command.hpp"
 #include "oci/cli/shared_flags.hpp"
 #include "oci/lifecycle/run.hpp"
-#include "oci/lifecycle/service_manager.hpp"
 #include "oci/lifecycle/start.hpp"
 
 namespace stockade::cli {
@@ -39,9 +38,9 @@ int create(const oci::Settings& settings, const Arguments& arguments) {
 int start(const oci::Settings& settings, const Arguments& arguments) {
     auto container =
         oci::Container::open(settings.root, arguments.operands()[0], oci::Access::change);
-    oci::ReadinessRelay readiness(container);
+    const auto readiness = oci::listen_for_readiness(container);
     oci::start(container);
-    readiness.await(container);
+    if (readiness) oci::await_readiness(container, *readiness);
     return 0;
 }
 

@@ -1,4 +1,4 @@
-#include "oci/doctor.hpp"
+#include "oci/reports/doctor.hpp"
 
 #include <algorithm>
 

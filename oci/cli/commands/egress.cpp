@@ -1,7 +1,7 @@
 #include "oci/cli/command.hpp"
-#include "oci/state/egress_records.hpp"
+#include "oci/extensions/egress/records.hpp"
+#include "oci/extensions/policies.hpp"
 #include "runtime/egress/log_files.hpp"
-#include "runtime/policy/operator_config.hpp"
 #include "runtime/sys/clock.hpp"
 #include "runtime/sys/file.hpp"
 
@@ -18,8 +18,7 @@ std::string locate_log(const oci::Settings& settings, const std::string& id) {
         if (!membership) throw Error("container {} has no egress policy", id);
         return membership->log;
     }
-    const std::string log_dir = policy::log_directory(policy::decode_operator_config(
-        policy::read_operator_file(settings.operator_config, settings.invoked_as)));
+    const std::string log_dir = policy::log_directory(oci::current_config(settings));
     std::string path = egress::find_log(log_dir, id);
     if (path.empty()) throw Error("{} holds no egress log of a container '{}'", log_dir, id);
     return path;

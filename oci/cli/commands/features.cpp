@@ -1,4 +1,4 @@
-#include "oci/features.hpp"
+#include "oci/reports/features.hpp"
 
 #include "oci/cli/command.hpp"
 #include "runtime/sys/file.hpp"

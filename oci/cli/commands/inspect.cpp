@@ -1,4 +1,4 @@
-#include "oci/inspect.hpp"
+#include "oci/reports/inspect.hpp"
 
 #include "oci/cli/command.hpp"
 #include "oci/cli/shared_flags.hpp"

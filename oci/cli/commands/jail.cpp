@@ -1,5 +1,5 @@
 #include "oci/cli/command.hpp"
-#include "oci/egress.hpp"
+#include "oci/extensions/extension.hpp"
 #include "runtime/library/config.hpp"
 #include "runtime/library/run.hpp"
 #include "runtime/sys/file.hpp"
@@ -57,8 +57,6 @@ JailConfig config_of(const Arguments& arguments) {
         config.profile = vmm ? Profile::vmm : Profile::standard;
     }
     if (const auto user = arguments.value("user")) config.user = parse_user(*user);
-    if (arguments.has("landlock"))
-        config.add_landlock(text::join(arguments.values("landlock"), " "));
     config.share_network |= arguments.is_on("share-net");
     config.strict |= arguments.is_on("strict");
     config.no_jail |= arguments.is_on("no-jail");
@@ -87,16 +85,40 @@ void seal_executable() {
     sys::seal_executable(text::c_strings(words).data());
 }
 
+// The parts of all extensions that the flags ask for, as the one that the library takes.
+class JailExtensions final : public library::Extension {
+public:
+    JailExtensions(const oci::Settings& settings, const Arguments& arguments, JailConfig& config) {
+        for (const oci::Extension* extension : oci::all_extensions()) {
+            const std::string_view flag = extension->annotation.key;
+            if (extension->plan_jail == nullptr || !arguments.has(flag)) continue;
+            const std::string words = text::join(arguments.values(flag), " ");
+            if (auto part = extension->plan_jail(settings, words, config)) {
+                parts_.push_back(std::move(part));
+            }
+        }
+    }
+
+    bool empty() const { return parts_.empty(); }
+
+    void adjust(jail::Plan& plan) override {
+        for (const auto& part : parts_) part->adjust(plan);
+    }
+
+    void on_mounted(const sys::Process& jailed) override {
+        for (const auto& part : parts_) part->on_mounted(jailed);
+    }
+
+private:
+    std::vector<std::unique_ptr<library::Extension>> parts_;
+};
+
 int run(const oci::Settings& settings, const Arguments& arguments) {
     if (library::needs_sealed_executable()) seal_executable();
-    const JailConfig config = config_of(arguments);
-    std::optional<oci::JailEgress> egress;
-    if (arguments.has("egress")) {
-        if (config.share_network) throw Error("--egress and --share-net exclude each other");
-        egress.emplace(settings, text::join(arguments.values("egress"), " "));
-    }
+    JailConfig config = config_of(arguments);
+    JailExtensions extensions(settings, arguments, config);
     return library::run_jailed(config, arguments.operands(), open_report(arguments),
-                               egress ? &*egress : nullptr);
+                               extensions.empty() ? nullptr : &extensions);
 }
 
 }  // namespace

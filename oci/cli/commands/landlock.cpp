@@ -1,5 +1,5 @@
 #include "oci/cli/command.hpp"
-#include "oci/lifecycle/policies.hpp"
+#include "oci/extensions/policies.hpp"
 #include "runtime/landlock/learn/suggest.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/log.hpp"
@@ -8,8 +8,7 @@ namespace stockade::cli {
 namespace {
 
 int suggest(const oci::Settings& settings, const Arguments& arguments) {
-    const std::string log_dir =
-        policy::log_directory(policy::decode_operator_config(oci::current_operator_file(settings)));
+    const std::string log_dir = policy::log_directory(oci::current_config(settings));
     const landlock::Suggestion suggestion =
         landlock::suggest(landlock::read_journal(log_dir, arguments.operands()[0]));
     for (const std::string& warning : suggestion.warnings) log::warn("{}", warning);

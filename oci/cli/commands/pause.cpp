@@ -1,34 +1,17 @@
 // The commands that freeze a container and thaw it: pause and resume.
 #include "oci/cli/command.hpp"
-#include "oci/state/container.hpp"
+#include "oci/lifecycle/control.hpp"
 
 namespace stockade::cli {
 namespace {
 
-using oci::Container;
-using oci::Status;
-
 int pause(const oci::Settings& settings, const Arguments& arguments) {
-    const auto container =
-        Container::open(settings.root, arguments.operands()[0], oci::Access::change);
-    const sys::Process init = container.init();
-    if (const Status status = container.status(init);
-        status != Status::running && status != Status::created) {
-        throw Error("container not running: {} is {}", container.id(), name_of(status));
-    }
-    container.cgroup().freeze();
-    // Kill takes no lock, so it may have found nothing to thaw. On v1 the frozen cannot die.
-    if (init.has_been_killed() || init.await_exit(0)) container.cgroup().thaw();
+    oci::pause(oci::Container::open(settings.root, arguments.operands()[0], oci::Access::change));
     return 0;
 }
 
 int resume(const oci::Settings& settings, const Arguments& arguments) {
-    const auto container =
-        Container::open(settings.root, arguments.operands()[0], oci::Access::change);
-    if (const Status status = container.status(); status != Status::paused) {
-        throw Error("container not paused: {} is {}", container.id(), name_of(status));
-    }
-    container.cgroup().thaw();
+    oci::resume(oci::Container::open(settings.root, arguments.operands()[0], oci::Access::change));
     return 0;
 }
 

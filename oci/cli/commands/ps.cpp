@@ -2,7 +2,7 @@
 
 #include "oci/cli/command.hpp"
 #include "oci/cli/shared_flags.hpp"
-#include "oci/state/container.hpp"
+#include "oci/lifecycle/control.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/json_writer.hpp"
 
@@ -43,10 +43,7 @@ int ps(const oci::Settings& settings, const Arguments& arguments) {
     const bool as_json = wants_json(arguments);
     const auto container =
         oci::Container::open(settings.root, arguments.operands()[0], oci::Access::look);
-    if (container.record().cgroup.directories.empty() && container.init()) {
-        throw Error("container {} has no cgroup to list its processes from", container.id());
-    }
-    const std::vector<pid_t> pids = container.cgroup().pids();
+    const std::vector<pid_t> pids = oci::list_processes(container);
     if (!as_json) {
         sys::print(table_of(pids, std::span(arguments.operands()).subspan(1)));
         return 0;

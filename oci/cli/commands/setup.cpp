@@ -1,5 +1,5 @@
 #include "oci/cli/command.hpp"
-#include "oci/engines.hpp"
+#include "oci/reports/engines.hpp"
 #include "runtime/sys/file.hpp"
 
 namespace stockade::cli {

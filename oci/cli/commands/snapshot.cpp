@@ -1,6 +1,7 @@
+#include "oci/checkpoint/dump.hpp"
 #include "oci/cli/command.hpp"
 #include "oci/cli/snapshot_reports.hpp"
-#include "oci/lifecycle/save.hpp"
+#include "oci/extensions/snapshot/save.hpp"
 #include "oci/state/freeze.hpp"
 #include "runtime/snapshot/collect.hpp"
 #include "runtime/sys/file.hpp"
@@ -31,8 +32,19 @@ ReportFormat format_of(const Arguments& arguments) {
 
 void save(const Settings& settings, const Arguments& arguments) {
     const auto& operands = arguments.operands();
-    sys::print(oci::save_snapshot(settings, operands[0], operands[1], arguments.is_on("memory")) +
-               "\n");
+    oci::DumpMemory dump_memory;
+    if (arguments.is_on("memory")) {
+        dump_memory = [&](const oci::Container& container, const std::string& images,
+                          const std::function<void()>& then) {
+            using enum criu::Options::Switch;
+            oci::dump(settings, container,
+                      {.images = images,
+                       .work = container.folder().path() + "/criu",
+                       .switches = {leave_running, file_locks}},
+                      then);
+        };
+    }
+    sys::print(oci::save_snapshot(settings, operands[0], operands[1], dump_memory) + "\n");
 }
 
 void list(const Settings& settings, const Arguments& arguments) {

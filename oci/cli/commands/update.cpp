@@ -1,8 +1,7 @@
 #include "bundle/spec/decode.hpp"
 #include "oci/cli/command.hpp"
 #include "oci/cli/quantities.hpp"
-#include "oci/state/container.hpp"
-#include "runtime/cgroup/resctrl.hpp"
+#include "oci/lifecycle/control.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/log.hpp"
 
@@ -79,13 +78,7 @@ int update(const oci::Settings& settings, const Arguments& arguments) {
 
     const auto container =
         oci::Container::open(settings.root, arguments.operands()[0], oci::Access::change);
-    if (!container.init()) throw Error("container not running");
-    const auto& group = container.record().cgroup.resctrl;
-    if (!group && !(shares.l3_cache_schema.empty() && shares.mem_bw_schema.empty())) {
-        throw Error("container {} was created without linux.intelRdt", container.id());
-    }
-    container.cgroup().update(std::move(resources));
-    if (group) cgroup::resctrl::write_schemata(*group, shares);
+    oci::update(container, std::move(resources), shares);
     return 0;
 }
 

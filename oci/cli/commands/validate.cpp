@@ -1,4 +1,4 @@
-#include "oci/validate.hpp"
+#include "oci/reports/validate.hpp"
 
 #include <sys/stat.h>
 

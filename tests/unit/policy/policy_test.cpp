@@ -1,9 +1,9 @@
 #include <boost/test/unit_test.hpp>
 
+#include "oci/extensions/policies.hpp"
 #include "runtime/landlock/compile.hpp"
 #include "runtime/landlock/describe.hpp"
 #include "runtime/landlock/learn/suggest.hpp"
-#include "runtime/policy/operator_config.hpp"
 #include "runtime/sys/text.hpp"
 #include "tests/unit/support/errors.hpp"
 
@@ -25,7 +25,7 @@ void check_contains(const std::string& message, const std::string& part) {
 }
 
 policy::OperatorConfig config_of(const std::string& text) {
-    return policy::decode_operator_config({"c.json", text});
+    return oci::decode_config({"c.json", text});
 }
 
 }  // namespace
@@ -151,10 +151,9 @@ BOOST_AUTO_TEST_CASE(profiles_stand_for_their_words_or_their_json) {
         "a": {"landlock": "rx:/usr", "egress": "example.com"},
         "b": {"landlock": {"abi": 2}}, "c": {"landlock": "profile=a"}}})");
     const auto expanded = [&](const char* words) {
-        return policy::expand_profiles(policy::read_policy("p", words), policy::Feature::landlock,
-                                       config);
+        return policy::expand_profiles(policy::read_policy("p", words), "landlock", config);
     };
-    BOOST_CHECK_EQUAL(config.floor.egress->words.at(0), "example.com");
+    BOOST_CHECK_EQUAL(config.floor("egress")->words.at(0), "example.com");
     BOOST_CHECK_EQUAL(text::join(expanded("ro:/a profile=a profile=a").words, " "),
                       "ro:/a rx:/usr");
     BOOST_CHECK_EQUAL(expanded("profile=b").json, R"({"abi":2})");

@@ -1,0 +1,29 @@
+#include "oci/extensions/extension.hpp"
+
+namespace stockade::oci {
+
+// Each is defined in the folder of its name.
+extern const Extension hardened_extension;
+extern const Extension landlock_extension;
+extern const Extension egress_extension;
+extern const Extension snapshot_extension;
+extern const Extension notify_extension;
+
+// They plan, acquire and release in this order.
+std::span<const Extension* const> all_extensions() {
+    static constexpr const Extension* extensions[] = {
+        // First, so that the others see the capabilities that the process really keeps.
+        &hardened_extension,
+        // After the jail profile, since its filters must be loaded before that one denies
+        // seccomp().
+        &landlock_extension,
+        // After Landlock, since it adds the proxy's certificates to the rulesets.
+        &egress_extension,
+        // After egress, so that a slow save-on-exit does not keep the proxy running.
+        &snapshot_extension,
+        &notify_extension,
+    };
+    return extensions;
+}
+
+}  // namespace stockade::oci

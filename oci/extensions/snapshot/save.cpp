@@ -1,0 +1,193 @@
+#include "oci/extensions/snapshot/save.hpp"
+
+#include <algorithm>
+
+#include "bundle/spec/spec.hpp"
+#include "oci/extensions/policies.hpp"
+#include "oci/extensions/snapshot/use.hpp"
+#include "oci/state/freeze.hpp"
+#include "runtime/snapshot/copy.hpp"
+#include "runtime/snapshot/work.hpp"
+#include "runtime/sys/file.hpp"
+#include "runtime/sys/path.hpp"
+#include "runtime/sys/text.hpp"
+
+namespace stockade::oci {
+namespace {
+
+using snapshot::Draft;
+using snapshot::Store;
+
+// A container that exists, or the writes that one left when its engine stopped it.
+struct Candidate {
+    std::string id;
+    std::string root;  // Empty if it does not exist now.
+    std::string pod_namespace;
+    std::string key;
+    std::string where;  // Tells two of the same id apart.
+};
+
+std::vector<Candidate> all_candidates(const Settings& settings) {
+    std::vector<Candidate> found;
+    const std::vector<std::string> here = Folder::list(settings.root);
+    found.reserve(here.size());
+    for (const std::string& id : here) found.push_back({.id = id, .root = settings.root});
+    const policy::OperatorConfig config = current_config(settings);
+    // One that exists goes by the settings that it was created with.
+    if (!snapshot::Settings::read(config).enabled) return found;
+    const std::string own_root = here.empty() ? "" : sys::real_path(settings.root);
+    for (const Store& store : Store(snapshot::granted_store(config, "")).all_namespaces()) {
+        for (const snapshot::Work& work : store.works()) {
+            const std::string root = sys::parent_of(work.state_dir);
+            const bool held = work.is_held();
+            if (held ? root == own_root : work.ephemeral || work.anchor.is_gone()) continue;
+            found.push_back({work.container_id(), held ? root : "", store.options().pod_namespace,
+                             work.key, work.anchor.path});
+        }
+    }
+    return found;
+}
+
+// All have the same id: one may have been used with several root filesystems.
+std::vector<Candidate> find_candidates(const Settings& settings, const std::string& id) {
+    std::vector<Candidate> found = all_candidates(settings);
+    const bool exact = std::ranges::find(found, id, &Candidate::id) != found.end();
+    std::erase_if(found, [&](const Candidate& each) {
+        return exact ? each.id != id : id.empty() || !each.id.starts_with(id);
+    });
+    if (found.empty()) {
+        snapshot::granted_store(current_config(settings), "");
+        throw Error(
+            "container does not exist: '{}' (in {}; containerd and Docker need --root, and a "
+            "stopped container needs the annotation io.stockade.snapshot)",
+            id, settings.root);
+    }
+    if (exact || found.size() == 1) return found;
+    std::vector<std::string> ids;
+    ids.reserve(found.size());
+    for (const Candidate& each : found) ids.push_back(each.id);
+    throw Error("'{}' could be any of {}", id, text::join(ids, ", "));
+}
+
+Candidate find_candidate(const Settings& settings, const std::string& id) {
+    const std::vector<Candidate> found = find_candidates(settings, id);
+    if (found.size() == 1 || found[0].root == settings.root) return found[0];
+    throw Error("container '{}' has writes on both {} and {}; create the one you mean first", id,
+                found[0].where, found[1].where);
+}
+
+bool is_managed(const Container& container) {
+    return sys::status_at(container.folder().fd(), snapshot::holder_file).has_value();
+}
+
+// Without a PID namespace, other processes may outlive the first.
+bool has_processes(const Container& container) {
+    return container.init() || !processes_of(container).empty();
+}
+
+snapshot::Work work_of(const Store& store, const SnapshotUse& use, const Container& container) {
+    auto work = store.find_work(use.key);
+    if (!work) throw Error("container '{}' has no writes in the store", container.id());
+    return std::move(*work);
+}
+
+// Freezes the container while `copy` runs, and while its memory is dumped if that is wanted.
+std::string save_by_copy(const Container& container, Draft& draft, const DumpMemory& dump_memory,
+                         const std::function<snapshot::Layer()>& copy) {
+    const bool with_memory = dump_memory != nullptr;
+    snapshot::Layer layer;
+    {
+        const Freeze freeze(container);
+        if (with_memory) {
+            dump_memory(container, draft.path() + "/criu", [&] { layer = copy(); });
+        } else {
+            layer = copy();
+        }
+    }
+    layer.has_memory = with_memory;
+    if (with_memory) draft.charge_for("criu");
+    return draft.publish(layer);
+}
+
+std::string save_managed(const Container& container, const std::string& name,
+                         const DumpMemory& dump_memory) {
+    const SnapshotUse use = SnapshotUse::read(container);
+    const Store store(use.store);
+    Draft draft(store, name);
+    const snapshot::Work work = work_of(store, use, container);
+    if (!dump_memory && !has_processes(container)) return snapshot::save_idle(store, work, draft);
+    // Never by rename: the mount would go on writing to the saved folder.
+    return save_by_copy(container, draft, dump_memory,
+                        [&] { return snapshot::copy_writes(store, work, draft); });
+}
+
+std::string save_from_engine(const Settings& settings, const Container& container,
+                             const std::string& name, const DumpMemory& dump_memory) {
+    const Store store = open_store(settings, saved_policies(container).pod.namespace_name);
+    const snapshot::Base base = snapshot::Base::at(container.record().rootfs);
+    if (base.upper.empty()) {
+        throw Error(
+            "container '{}' has no annotation io.stockade.snapshot and its root is not a kernel "
+            "overlay that we can see, so its changes cannot be told from its image (for rootless "
+            "Podman, run this under 'podman unshare')",
+            container.id());
+    }
+    const snapshot::Layer layer{.owners = owners_of(container.spec()), .base = base.hint};
+    Draft draft(store, name);
+    return save_by_copy(container, draft, dump_memory, [&] {
+        draft.fill([&](snapshot::Budget& budget) {
+            snapshot::copy_tree(base.changes(), draft.folder(), budget);
+        });
+        return layer;
+    });
+}
+
+}  // namespace
+
+Store open_store(const Settings& settings, const std::string& pod_namespace) {
+    return Store(snapshot::granted_store(current_config(settings), pod_namespace));
+}
+
+std::string save_snapshot(const Settings& settings, const std::string& id, const std::string& name,
+                          const DumpMemory& dump_memory) {
+    const Candidate found = find_candidate(settings, id);
+    if (found.root.empty()) {
+        if (dump_memory) throw Error("--memory: container '{}' is not running", found.id);
+        const Store store = open_store(settings, found.pod_namespace);
+        Draft draft(store, name);
+        return snapshot::save_idle(store, snapshot::hold_idle(store, found.key).work, draft);
+    }
+    const Container container = Container::open(found.root, found.id, Access::change);
+    return is_managed(container) ? save_managed(container, name, dump_memory)
+                                 : save_from_engine(settings, container, name, dump_memory);
+}
+
+void roll_back(const Settings& settings, const std::string& id, const std::string& reference) {
+    const Candidate found = find_candidate(settings, id);
+    if (found.root.empty()) {
+        const Store store = open_store(settings, found.pod_namespace);
+        snapshot::roll_back(store, snapshot::hold_idle(store, found.key).work, reference);
+        return;
+    }
+    const Container container = Container::open(found.root, found.id, Access::change);
+    if (!is_managed(container)) {
+        throw Error(
+            "container '{}' has no annotation io.stockade.snapshot, so its writes are the "
+            "engine's to undo",
+            found.id);
+    }
+    if (has_processes(container)) throw Error("container '{}' must be stopped first", found.id);
+    const SnapshotUse use = SnapshotUse::read(container);
+    const Store store(use.store);
+    snapshot::roll_back(store, work_of(store, use, container), reference);
+}
+
+void drop_writes(const Settings& settings, const std::string& id) {
+    for (const Candidate& found : find_candidates(settings, id)) {
+        if (!found.root.empty()) throw Error("container '{}' exists; delete it first", found.id);
+        const Store store = open_store(settings, found.pod_namespace);
+        snapshot::discard_work(store, snapshot::hold_idle(store, found.key).work.key);
+    }
+}
+
+}  // namespace stockade::oci

@@ -1,0 +1,134 @@
+// io.stockade.snapshot: a root filesystem whose changes can be saved, forked and rolled back.
+#include <sched.h>
+
+#include "oci/extensions/extension.hpp"
+#include "oci/extensions/prepared.hpp"
+#include "oci/extensions/snapshot/use.hpp"
+#include "runtime/jail/overlay.hpp"
+#include "runtime/library/obstacles.hpp"
+#include "runtime/sys/file.hpp"
+#include "runtime/sys/self.hpp"
+
+namespace stockade::oci {
+namespace {
+
+constexpr std::string_view key = snapshot::policy_key;
+constexpr std::string_view sections[] = {"snapshots"};
+
+class SnapshotSetup final : public Setup {
+public:
+    void acquire(const Container& container, Prepared& prepared) override {
+        prepared.saved_memory = attach_snapshot(prepared, container);
+    }
+
+    void on_forked(const Container&, const Prepared& prepared) override {
+        flush_snapshot(prepared);
+    }
+};
+
+void check_config(const policy::OperatorConfig& config) {
+    snapshot::Settings::read(config);
+}
+
+void check_policies(const Policies& policies) {
+    const auto written = policies.annotation(key);
+    if (!written) return;
+    const snapshot::Policy wanted = snapshot::read_policy(*written);
+    in_context(written->origin, [&] { snapshot::require_grants(wanted, policies.config); });
+}
+
+std::unique_ptr<Setup> plan_create(Prepared& prepared) {
+    if (!prepared.policies.annotation(key)) return nullptr;
+    check_policies(prepared.policies);
+    // Its directories are known once the store has been opened.
+    prepared.plan.root.value().overlay.emplace();
+    prepared.record.extensions.emplace_back(key);
+    return std::make_unique<SnapshotSetup>();
+}
+
+CheckpointTerms checkpoint(const Container& container, const Policies&, CriuUse use) {
+    if (use == CriuUse::dump_and_delete && container.record().uses(key) &&
+        SnapshotUse::read(container).policy.ephemeral) {
+        throw Error(
+            "an ephemeral container's files end with it, so it could not be restored; "
+            "'stockade snapshot save --memory' saves both");
+    }
+    return {};
+}
+
+void become_able_to_mount() {
+    const std::string uid = fmt::format("0 {} 1", ::geteuid());
+    const std::string gid = fmt::format("0 {} 1", ::getegid());
+    if (::unshare(CLONE_NEWNS) == 0) return;
+    sys::check(::unshare(CLONE_NEWUSER | CLONE_NEWNS), "make a user namespace");
+    sys::write_control(FdRef::cwd(), "/proc/self/setgroups", "deny");
+    sys::write_control(FdRef::cwd(), "/proc/self/uid_map", uid);
+    sys::write_control(FdRef::cwd(), "/proc/self/gid_map", gid);
+}
+
+void try_overlay(const std::string& folder) {
+    for (const char* name : {"/lower", "/lower/dir", "/upper", "/work"}) {
+        sys::make_directories(folder + name, 0700);
+    }
+    become_able_to_mount();
+    const Fd root = jail::make_overlay({{folder + "/lower"}, folder + "/upper", folder + "/work"});
+    // These take a whiteout and an opaque mark.
+    sys::check(::unlinkat(root.get(), "dir", AT_REMOVEDIR), "delete a directory in an overlay");
+    sys::make_directory(root, "dir", 0700);
+}
+
+InspectedLayer examine(const Inspected& subject) {
+    if (!subject.container.record().uses(key)) return {};
+    const SnapshotUse use = SnapshotUse::read(subject.container);
+    return {.in_force = true, .detail = use.describe(), .facts = [use](json::Writer& out) {
+                out.field("from", use.policy.from).field("saveOnExit", use.policy.save_on_exit);
+                out.field("ephemeral", use.policy.ephemeral).field("store", use.store.path);
+            }};
+}
+
+Diagnosis try_snapshots(const Settings& settings) {
+    const auto config = current_config(settings);
+    if (!snapshot::Settings::read(config).enabled)
+        return Diagnosis::missing("not granted", snapshot::grant_advice(config));
+    try {
+        sys::companion_path("stockade-snapshot");
+    } catch (const Error& error) {
+        return Diagnosis::missing(error.what(),
+                                  "install it beside stockade, for export and import");
+    }
+    try {
+        const snapshot::Store store(snapshot::granted_store(config, ""));
+        const snapshot::Scratch scratch(store);
+        const std::string failure =
+            library::failure_in_child([&] { try_overlay(store.path_of(scratch.path())); });
+        if (!failure.empty()) throw Error("{}", failure);
+        return {.detail = store.options().path};
+    } catch (const Error& error) {
+        return Diagnosis::missing(error.what(),
+                                  "set snapshots.store to a new folder on ext4, XFS or btrfs");
+    }
+}
+
+void write_features(json::Writer& out) {
+    out.field("io.stockade.snapshot.format", std::to_string(snapshot::store_format));
+}
+
+}  // namespace
+
+extern constexpr Extension snapshot_extension{
+    .name = key,
+    .annotation = {.key = key, .per_container = true, .has_profiles = true},
+    .sections = sections,
+    .check_config = check_config,
+    .check_policies = check_policies,
+    .plan_create = plan_create,
+    // A later process enters the mount namespace that has the overlay.
+    .plan_exec = nothing_for_exec,
+    .checkpoint = checkpoint,
+    .release = release_snapshot,
+    .inspect = {"snapshot", examine, /*needs_process=*/false},
+    .doctor = {"snapshots", try_snapshots},
+    .write_features = write_features,
+};
+
+}  // namespace stockade::oci

@@ -1,0 +1,20 @@
+// The operations on a container's running processes, other than exec and kill.
+#pragma once
+
+#include <vector>
+
+#include "oci/state/container.hpp"
+
+namespace stockade::oci {
+
+// These take a locked container.
+void pause(const Container& container);
+void resume(const Container& container);
+// Changes only the limits and the Intel RDT shares that are set.
+void update(const Container& container, cgroup::Resources resources,
+            const cgroup::IntelRdt& shares);
+
+// The host's PIDs, sorted.
+std::vector<pid_t> list_processes(const Container& container);
+
+}  // namespace stockade::oci
