@@ -10,23 +10,24 @@ namespace stockade::egress {
 
 inline constexpr const char* companion_name = "stockade-egress";
 
-// A new proxy. It does nothing before start(), and ends if we do, so it can be recorded first.
+// A new stockade-egress. It does nothing before start(), and exits if the runtime exits before
+// that, so the caller can record it first.
 class NewProxy {
 public:
-    NewProxy(const Launch& launch, FdRef netns, const LogFiles& log,
-             const cgroup::Entry& cgroups = {});
+    NewProxy(Launch launch, FdRef netns, const LogFiles& log, const cgroup::Entry& cgroups = {});
 
     const sys::Process& process() const { return process_; }
 
-    // Returns once the firewall is up and the proxy is jailed, with its authority's certificate.
+    // Waits until the firewall is installed and the proxy is jailed. Returns the certificate of the
+    // proxy's authority, if it has one.
     std::string start();
 
 private:
-    Fd control_;
+    Fd channel_;
     sys::Process process_;
 };
 
-// Lets the proxy log its open connections, and waits until it is gone.
+// Asks stockade-egress to log its open connections and exit, and waits until it has.
 void stop_proxy(const sys::Process& proxy);
 
 }  // namespace stockade::egress

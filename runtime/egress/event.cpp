@@ -19,35 +19,65 @@ Verdict read_verdict(json::Node node) {
     return static_cast<Verdict>(found - std::begin(verdict_names));
 }
 
+// The container chose some of this text, and may have made it long.
+void put(json::Writer& out, std::string_view key, std::string_view value) {
+    constexpr size_t longest = 512;
+    if (!value.empty()) out.field(key, text::printable(value.substr(0, longest)));
+}
+
 }  // namespace
 
 std::string_view name_of(Verdict verdict) {
     return verdict_names[static_cast<size_t>(verdict)];
 }
 
+bool Event::is_notice() const {
+    return kind == "policy" || kind == "secret" || kind == "restart" || kind == "skipped";
+}
+
 std::string Event::encode() const {
+    return encode_with(encode_body());
+}
+
+std::string Event::encode_with(std::string_view body) const {
     json::Writer out;
-    // The container chose some of this text, and may have made it long.
-    const auto put = [&](std::string_view key, std::string_view value) {
-        constexpr size_t longest = 512;
-        if (!value.empty()) out.field(key, text::printable(value.substr(0, longest)));
-    };
     out.object([&] {
         out.field("version", log_version).field("time", time).field("container", container);
-        put("kind", kind);
-        put("name", name);
+        put(out, "containerName", labels.name);
+        put(out, "pod", labels.pod);
+        put(out, "podNamespace", labels.pod_namespace);
+        put(out, "image", labels.image);
+    });
+    // Two objects become one: a comma replaces the "}" of the first and the "{" of the second.
+    std::string line = out.text();
+    line.back() = ',';
+    return line.append(body.substr(1));
+}
+
+std::string Event::encode_body() const {
+    json::Writer out;
+    out.object([&] {
+        put(out, "kind", kind);
+        put(out, "name", name);
         if (address) out.field("address", address->text());
         if (port != 0) out.field("port", port);
-        put("verdict", name_of(decision.verdict));
-        put("rule", decision.rule);
-        put("reason", decision.reason);
-        put("error", error);
+        put(out, "via", via);
+        if (by_request) out.field("byRequest", true);
+        put(out, "method", method);
+        put(out, "path", path);
+        if (status != 0) out.field("status", status);
+        put(out, "verdict", name_of(decision.verdict));
+        put(out, "rule", decision.rule);
+        put(out, "reason", decision.reason);
+        put(out, "error", error);
         if (!secrets.empty()) out.key("secrets").list(secrets);
         if (open) out.field("open", true);
         if (port != 0) {
             out.field("sent", sent).field("received", received).field("durationMs", duration_ms);
         }
         if (skipped != 0) out.field("skipped", skipped);
+        if (!policy.empty()) out.field("policy", policy);
+        if (!floor.empty()) out.field("floor", floor);
     });
     return out.line();
 }
@@ -59,10 +89,17 @@ Event Event::decode(std::string_view line, const std::string& source) {
     return {
         .time = root["time"].string(),
         .container = root["container"].string(),
+        .labels = {root["containerName"].string(), root["pod"].string(),
+                   root["podNamespace"].string(), root["image"].string()},
         .kind = root["kind"].string(),
         .name = root["name"].string(),
         .address = Address::parse(root["address"].view()),
         .port = root["port"].integer<std::uint16_t>(),
+        .via = root["via"].string(),
+        .by_request = root["byRequest"].boolean(),
+        .method = root["method"].string(),
+        .path = root["path"].string(),
+        .status = root["status"].integer<int>(),
         .decision = {read_verdict(root["verdict"]), root["rule"].string(), root["reason"].string()},
         .error = root["error"].string(),
         .secrets = root["secrets"].strings(),
@@ -70,7 +107,9 @@ Event Event::decode(std::string_view line, const std::string& source) {
         .sent = root["sent"].integer<std::uint64_t>(),
         .received = root["received"].integer<std::uint64_t>(),
         .duration_ms = root["durationMs"].integer<std::int64_t>(),
-        .skipped = root["skipped"].integer<std::uint64_t>()};
+        .skipped = root["skipped"].integer<std::uint64_t>(),
+        .policy = root["policy"].string(),
+        .floor = root["floor"].string()};
 }
 
 void add_suggestions(const Event& event, std::vector<std::string>& rules) {

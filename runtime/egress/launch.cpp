@@ -1,5 +1,7 @@
 #include "runtime/egress/launch.hpp"
 
+#include <algorithm>
+
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/format_version.hpp"
 #include "runtime/sys/json_reader.hpp"
@@ -50,6 +52,8 @@ std::string Launch::encode() const {
     json::Writer out;
     out.object([&] {
         out.field("version", protocol_version).field("owner", owner);
+        out.field("name", labels.name).field("image", labels.image);
+        out.field("pod", labels.pod).field("podNamespace", labels.pod_namespace);
         if (policies.floor) out.field("floor", policies.floor->text());
         if (policies.own) out.field("policy", policies.own->text());
         out.field("trusted", policies.own_is_trusted);
@@ -59,7 +63,8 @@ std::string Launch::encode() const {
             for (const Secret& secret : secrets) write_secret(out, secret);
         });
         out.field("trustedCertificates", trusted_certificates);
-        out.field("logMaxBytes", log_max_bytes).field("endsWithUs", ends_with_us);
+        out.field("log", log).field("logMaxBytes", log_max_bytes);
+        out.field("controlSocket", control_socket).field("endsWithUs", ends_with_us);
     });
     return out.text();
 }
@@ -69,13 +74,37 @@ Launch Launch::decode(std::string_view text) {
     const json::Node root = document.root();
     json::read_version(root, protocol_version);
     return {.owner = root["owner"].string(),
+            .labels = {root["name"].string(), root["pod"].string(), root["podNamespace"].string(),
+                       root["image"].string()},
             .policies = {read_policy(root["floor"]), read_policy(root["policy"]),
                          root["trusted"].boolean()},
             .resolvers = {root["resolvers"].list(read_server), root["search"].strings()},
             .secrets = root["secrets"].list(read_secret),
             .trusted_certificates = root["trustedCertificates"].string(),
+            .log = root["log"].string(),
             .log_max_bytes = root["logMaxBytes"].integer<std::uint64_t>(),
+            .control_socket = root["controlSocket"].string(),
             .ends_with_us = root["endsWithUs"].boolean()};
+}
+
+CertifiedHosts CertifiedHosts::needed_by(const Launch& launch) {
+    CertifiedHosts needed;
+    // A live change may give any other host such a rule.
+    for (const auto* policy : {&launch.policies.floor, &launch.policies.own}) {
+        if (!*policy) continue;
+        needed.all |= std::ranges::any_of((*policy)->allow, &Rule::is_for_requests) ||
+                      std::ranges::any_of((*policy)->deny, &Rule::is_for_requests);
+    }
+    for (const Secret& secret : launch.secrets) {
+        for (const Rule& host : secret.hosts) needed.domains.push_back(host.name);
+    }
+    return needed;
+}
+
+bool CertifiedHosts::covers(const Rule& rule) const {
+    return all || std::ranges::any_of(domains, [&](const std::string& domain) {
+               return rule.name == domain || prefix_before(rule.name, domain);
+           });
 }
 
 std::string LaunchResult::encode() const {

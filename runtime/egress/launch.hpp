@@ -1,23 +1,22 @@
-// What passes between the runtime and stockade-egress when the proxy starts.
+// What the runtime and stockade-egress tell each other when the latter starts.
 #pragma once
 
 #include <string>
 #include <vector>
 
+#include "runtime/egress/event.hpp"
 #include "runtime/egress/judge.hpp"
 
 namespace stockade::egress {
 
-// The proxy's descriptors after the standard three, which are /dev/null.
+// The descriptors of stockade-egress after the standard three, which are /dev/null.
 enum LaunchDescriptor {
-    control_fd = 3,  // One byte says go on; the proxy answers with a LaunchResult.
+    runtime_fd = 3,  // The runtime sends one byte to start it, and gets a LaunchResult.
     launch_fd,
     netns_fd,
-    log_fd,
-    older_log_fd,
 };
 
-// A grant. The runtime never reads the file: only the proxy does, before it jails itself.
+// The operator's grant of a secret. It does not contain the value.
 struct Secret {
     std::string name;
     std::string file;
@@ -37,12 +36,27 @@ struct Launch {
     static Launch decode(std::string_view text);
 
     std::string owner;  // The container whose policy this is.
+    Labels labels;
     Policies policies;
     Resolvers resolvers;
     std::vector<Secret> secrets;
     std::string trusted_certificates;  // The host's bundle, if there are secrets.
+    std::string log;                   // Its path. Empty: nothing is logged.
     std::uint64_t log_max_bytes = 0;
-    bool ends_with_us = false;  // When the control socket closes.
+    std::string control_socket;  // Its path. Empty: nothing can be asked or changed later.
+    bool ends_with_us = false;   // It exits when the runtime closes its end of runtime_fd.
+};
+
+// The hosts for which the proxy can issue a certificate that the container trusts. This is fixed
+// at the start, since running programs have already read the authority's certificate.
+struct CertifiedHosts {
+    static CertifiedHosts needed_by(const Launch& launch);
+
+    bool empty() const { return !all && domains.empty(); }
+    bool covers(const Rule& rule) const;
+
+    bool all = false;
+    std::vector<std::string> domains;  // Each with the names below it.
 };
 
 struct LaunchResult {

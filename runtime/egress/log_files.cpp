@@ -10,10 +10,6 @@ namespace {
 
 constexpr std::string_view suffix = ".egress.jsonl";
 
-std::string older_of(const std::string& path) {
-    return path + ".1";
-}
-
 // Whole lines from `offset` on, up to about `limit` bytes.
 std::string read_lines(FdRef file, size_t offset, size_t limit) {
     std::string bytes(limit, '\0');
@@ -35,6 +31,10 @@ std::string log_path(const std::string& log_dir, const std::string& id) {
     return sys::join_path(log_dir, id + std::string(suffix));
 }
 
+std::string older_log_path(const std::string& path) {
+    return path + ".1";
+}
+
 LogFiles open_log(const std::string& path) {
     sys::make_directories(sys::parent_of(path), 0700);
     if (const auto old = sys::status_at(FdRef::cwd(), path); old && S_ISLNK(old->st_mode)) {
@@ -42,7 +42,7 @@ LogFiles open_log(const std::string& path) {
     }
     constexpr int flags = O_CREAT | O_NOFOLLOW | O_NONBLOCK;
     return {sys::open_at(FdRef::cwd(), path, flags | O_RDWR | O_APPEND, 0600),
-            sys::open_at(FdRef::cwd(), older_of(path), flags | O_WRONLY, 0600)};
+            sys::open_at(FdRef::cwd(), older_log_path(path), flags | O_WRONLY, 0600), path};
 }
 
 void link_log(const std::string& path, const std::string& target) {
@@ -53,7 +53,7 @@ void link_log(const std::string& path, const std::string& target) {
 }
 
 void prune_log(const std::string& path) {
-    for (const std::string& file : {older_of(path), path}) {
+    for (const std::string& file : {older_log_path(path), path}) {
         const auto status = sys::status_at(FdRef::cwd(), file);
         if (status && status->st_size == 0) sys::remove_file(FdRef::cwd(), file);
     }
@@ -93,7 +93,7 @@ void LogReader::read(const std::function<void(const Event&)>& visit) {
     const Fd current = sys::open_if_exists(FdRef::cwd(), path_, O_RDONLY);
     const std::string first_line = first_line_of(current);
     if (!offset_ || (*offset_ > 0 && first_line != first_line_)) {
-        const Fd older = sys::open_if_exists(FdRef::cwd(), older_of(path_), O_RDONLY);
+        const Fd older = sys::open_if_exists(FdRef::cwd(), older_log_path(path_), O_RDONLY);
         const bool is_what_we_read = offset_ && first_line_of(older) == first_line_;
         visit_from(older, is_what_we_read ? *offset_ : 0);
         offset_ = 0;

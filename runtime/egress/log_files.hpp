@@ -12,9 +12,12 @@ namespace stockade::egress {
 
 std::string log_path(const std::string& log_dir, const std::string& id);
 
+std::string older_log_path(const std::string& path);
+
 struct LogFiles {
     Fd current;
     Fd older;
+    std::string path;
 };
 // Makes them, and their folder, if need be.
 LogFiles open_log(const std::string& path);

@@ -23,7 +23,7 @@ using sys::NetlinkRequest;
 
 constexpr std::uint32_t loopback_index = 1;
 constexpr std::uint32_t last_resort = 0xfffffff0;  // As a metric: any real route wins.
-// Beyond the stand-ins that are handed out.
+// The namespace's own address. No name is ever given this stand-in number.
 constexpr std::uint32_t own_stand_in = 0x1fffe;
 
 Fd namespace_of(std::string_view process, std::string_view kind) {
@@ -36,7 +36,7 @@ bool same_namespace(FdRef a, FdRef b) {
 
 Fd owner_of(FdRef netns) {
     return Fd(sys::check(::ioctl(netns.get(), NS_GET_USERNS),
-                         "an egress policy needs a network namespace that we have power over"));
+                         "an egress policy needs a network namespace that we are privileged in"));
 }
 
 // Sends the requests in one datagram, and returns the errno of the first answer.
@@ -102,7 +102,7 @@ int find_guard_chain() {
 }
 
 int delete_table_and_routes() {
-    // Only a namespace with upstream=host has these, so failing is the rule.
+    // Only a namespace with upstream=host has these, so these calls usually fail.
     for (const int family : {AF_INET, AF_INET6}) {
         change_route(RTM_DELROUTE, 0, family);
         change_address(RTM_DELADDR, 0, family);
@@ -114,7 +114,7 @@ int delete_table_and_routes() {
     return transact(NETLINK_NETFILTER, {&begin, &request, &end});
 }
 
-// In a child, since a user namespace cannot be left. False if `action` gives ENOENT.
+// Runs `action` in a child, since a user namespace cannot be left. False if `action` gives ENOENT.
 bool run_inside(FdRef netns, int (*action)(), std::string_view what) {
     try {
         sys::run_in_child([&] {
@@ -139,16 +139,17 @@ Fd open_guardable_netns(pid_t pid) {
         throw Error("an egress policy cannot be put on the host's network namespace");
     }
     if (same_namespace(namespace_of(process, "pid"), namespace_of("self", "pid"))) {
-        throw Error("an egress policy cannot hold in the host's PID namespace");
+        throw Error("an egress policy cannot be enforced in the host's PID namespace");
     }
-    // Whoever is outside a user namespace, with its creator's uid, has every capability in it.
+    // A process outside a user namespace has every capability in it if it has its creator's uid.
     const Fd owner = owner_of(netns);
     for (Fd user = namespace_of(process, "user"); user;
          user = Fd(::ioctl(user.get(), NS_GET_PARENT))) {
         if (same_namespace(user, owner)) return netns;
     }
     throw Error(
-        "an egress policy cannot hold outside the user namespace that owns the network namespace");
+        "an egress policy cannot be enforced outside the user namespace that owns the network "
+        "namespace");
 }
 
 void gain_privilege_over(FdRef netns) {

@@ -11,8 +11,8 @@ namespace stockade::egress {
 
 inline constexpr std::string_view firewall_table = "stockade";
 
-// Throws unless the process is where a firewall in its network namespace can hold it. Returns
-// that namespace.
+// Returns the network namespace of the process. Throws if the process could get round a firewall
+// there.
 Fd open_guardable_netns(pid_t pid);
 
 // Joins the user namespace that owns `netns`, unless we are privileged without that.
@@ -23,7 +23,7 @@ void gain_privilege_over(FdRef netns);
 void add_catch_all_routes(bool with_ipv6);
 
 bool has_firewall(FdRef netns);
-// Takes away the firewall and the routes, if they are there.
+// Removes the firewall and the routes, if they exist.
 void remove_firewall(FdRef netns);
 
 }  // namespace stockade::egress

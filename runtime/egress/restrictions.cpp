@@ -48,13 +48,13 @@ seccomp::Filter vsock_filter() {
 
 void restrict_process(jail::Plan& plan) {
     auto& [bounding, effective, permitted, inheritable, ambient] = plan.capabilities;
-    const sys::CapabilityMask held = bounding | effective | permitted | inheritable | ambient;
-    if ((held & forbidden) != 0) {
-        throw Error("an egress policy cannot hold a process that has {}",
-                    text::join(sys::capability_names(held & forbidden), ", "));
+    const sys::CapabilityMask granted = bounding | effective | permitted | inheritable | ambient;
+    if ((granted & forbidden) != 0) {
+        throw Error("an egress policy cannot confine a process that has {}",
+                    text::join(sys::capability_names(granted & forbidden), ", "));
     }
     // Engines grant it by default, so refusing it would refuse nearly every container.
-    if (const sys::CapabilityMask raw = capability_bit(CAP_NET_RAW); (held & raw) != 0) {
+    if (const sys::CapabilityMask raw = capability_bit(CAP_NET_RAW); (granted & raw) != 0) {
         for (auto* set : {&bounding, &effective, &permitted, &inheritable, &ambient}) *set &= ~raw;
         plan.notes.push_back({"egress", "CAP_NET_RAW is dropped: it could bypass the firewall"});
     }
@@ -70,7 +70,8 @@ void require_namespaces(const jail::Plan& plan) {
     if (!has(CLONE_NEWNET)) {
         throw Error("an egress policy cannot be put on the host's network namespace");
     }
-    if (!has(CLONE_NEWPID)) throw Error("an egress policy cannot hold in the host's PID namespace");
+    if (!has(CLONE_NEWPID))
+        throw Error("an egress policy cannot be enforced in the host's PID namespace");
 }
 
 }  // namespace stockade::egress

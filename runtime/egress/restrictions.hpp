@@ -4,8 +4,8 @@
 
 namespace stockade::egress {
 
-// Takes from a process what would get it round the firewall, with a note, or throws where that
-// would change what it was meant for. It applies to every process in a guarded namespace.
+// For every process in a namespace that has a policy. Drops CAP_NET_RAW with a note, and blocks
+// AF_VSOCK. Throws for the capabilities that could remove the firewall.
 void restrict_process(jail::Plan& plan);
 
 // Throws unless the plan has the namespaces that a policy needs.

@@ -9,7 +9,7 @@ import ssl
 import pytest
 
 from harness import eventually, is_alive
-from harness.egress import NXDOMAIN, configure, net, proxies, receive_all
+from harness.egress import NXDOMAIN, configure, monitor_of, net, proxies, receive_all
 
 pytest_plugins = ["harness.egress"]
 pytestmark = pytest.mark.usefixtures("offline")
@@ -137,12 +137,13 @@ def test_no_request_is_smuggled(pod, internet):
     assert internet.recorded.decode() == upgrade
 
 
-def test_the_proxys_death_closes_everything(pod, internet):
+def test_the_monitors_death_closes_everything(pod, internet):
     container = pod.start(POLICY + f" {net.PUBLIC}:80")
     stand_in, [proxy] = pod.ask("api.example.com")[1], proxies()
     assert " 200 " in pod.get(net.PUBLIC)
-    os.kill(proxy, signal.SIGKILL)
-    eventually(lambda: not is_alive(proxy))
+    monitor = monitor_of(proxy)
+    os.kill(monitor, signal.SIGKILL)
+    eventually(lambda: not is_alive(proxy) and not is_alive(monitor))
     before, asked = internet.arrivals(), internet.questions()
     for attempt in (lambda: pod.get(net.PUBLIC), lambda: pod.get(stand_in),
                     lambda: pod.get(net.PUBLIC6), lambda: pod.ask("api.example.com")):

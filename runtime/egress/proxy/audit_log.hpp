@@ -1,35 +1,39 @@
 #pragma once
 
+#include <memory>
+
+#include "runtime/egress/counters.hpp"
 #include "runtime/egress/event.hpp"
-#include "runtime/egress/proxy/loop.hpp"
+#include "runtime/sys/fd.hpp"
 
 namespace stockade::egress {
 
-// Appends events to two files that together stay under a size. The proxy sees no directory, so a
-// full file is copied over the older one and emptied rather than renamed.
+// The proxy's end of the log. It counts each event and sends it to the monitor, which has the
+// files.
 class AuditLog {
 public:
-    AuditLog(Loop& loop, std::string owner, Fd current, Fd older, std::uint64_t max_bytes);
-    ~AuditLog();
+    struct Decrement {
+        void operator()(std::uint64_t* count) const { --*count; }
+    };
+    using Pending = std::unique_ptr<std::uint64_t, Decrement>;
 
-    // Fills in the time and the container. A full disk loses the event, but stops no traffic.
-    void write(Event event);
+    // `counters` is in memory that the monitor shares.
+    AuditLog(FdRef pipe, Counters& counters) : pipe_(pipe), counters_(counters) {}
+
+    void write(const Event& event);
+
+    // A connection keeps the result until it has written its last line. If the proxy is killed
+    // first, the monitor counts that line as lost.
+    [[nodiscard]] Pending expect() { return Pending(&++counters_.open_connections); }
 
 private:
-    Task<> end_second_later();
-    void report_skipped();
-    void append(Event event);
-    void rotate();
+    void count(const Event& event);
+    bool admit_denial();
 
-    Loop& loop_;
-    std::string owner_;
-    Fd current_;
-    Fd older_;
-    std::uint64_t max_bytes_;
-    std::uint64_t size_;
+    FdRef pipe_;
+    Counters& counters_;
+    std::int64_t second_ends_ms_ = 0;
     int denials_this_second_ = 0;
-    std::uint64_t skipped_ = 0;
-    Task<> second_;
 };
 
 }  // namespace stockade::egress

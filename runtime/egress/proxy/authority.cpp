@@ -37,7 +37,7 @@ Owned<X509> make_certificate(const std::string& title, EVP_PKEY* key, X509* issu
     check(::RAND_bytes(reinterpret_cast<unsigned char*>(&serial), sizeof serial), step);
     check(::X509_set_version(made, X509_VERSION_3), step);
     check(::ASN1_INTEGER_set_uint64(::X509_get_serialNumber(made), serial | 1), step);
-    // The key exists only while the proxy runs, so a short life would only break long-running
+    // The key exists only while the monitor runs, so a short life would only break long-running
     // containers.
     ::X509_gmtime_adj(::X509_getm_notBefore(made), -day);
     ::X509_gmtime_adj(::X509_getm_notAfter(made), 3650 * day);
@@ -57,9 +57,10 @@ Owned<X509> make_certificate(const std::string& title, EVP_PKEY* key, X509* issu
     return certificate;
 }
 
-std::string name_constraints(const std::vector<Rule>& hosts) {
+std::string name_constraints(const CertifiedHosts& hosts) {
     std::string value = "critical,excluded;IP:0.0.0.0/0.0.0.0,excluded;IP:::/::";
-    for (const Rule& host : hosts) value += ",permitted;DNS:" + host.name;
+    if (hosts.all) return value;
+    for (const std::string& domain : hosts.domains) value += ",permitted;DNS:" + domain;
     return value;
 }
 
@@ -95,17 +96,20 @@ Owned<SSL_CTX> make_client_context(const std::string& trusted) {
 
 }  // namespace
 
-Authority::Authority(const std::vector<Rule>& hosts, std::string trusted)
-    : key_(make_key()),
-      certificate_(make_certificate("Stockade egress authority " + sys::random_hex(8), key_.get(),
+Authority::Authority(const CertifiedHosts& hosts, std::string trusted)
+    : trusted_(std::move(trusted)) {
+    if (hosts.empty()) return;
+    key_ = make_key();
+    certificate_ = make_certificate("Stockade egress authority " + sys::random_hex(8), key_.get(),
                                     nullptr, key_.get(),
                                     {{NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
                                      {NID_key_usage, "critical,keyCertSign"},
                                      {NID_subject_key_identifier, "hash"},
-                                     {NID_name_constraints, name_constraints(hosts)}})),
-      trusted_(std::move(trusted)) {}
+                                     {NID_name_constraints, name_constraints(hosts)}});
+}
 
 std::string Authority::certificate() const {
+    if (!certificate_) return {};
     const auto pem = own(::BIO_new(::BIO_s_mem()));
     check(::PEM_write_bio_X509(pem.get(), certificate_.get()), "write a certificate");
     return openssl::drain(pem.get());
@@ -122,6 +126,7 @@ Owned<X509> Authority::issue(const std::string& name) const {
 }
 
 Owned<SSL> Authority::accept_as(const std::string& name) {
+    if (!key_) throw Error("the container was created without the proxy's certificate");
     if (!server_context_) {
         server_key_ = make_key();
         server_context_ = make_context(::TLS_server_method());

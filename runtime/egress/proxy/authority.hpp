@@ -4,18 +4,20 @@
 #include <string>
 #include <vector>
 
+#include "runtime/egress/launch.hpp"
 #include "runtime/egress/proxy/openssl.hpp"
-#include "runtime/egress/rule.hpp"
 
 namespace stockade::egress {
 
-// Both ends of the TLS that the proxy intercepts to insert a secret. Its key never leaves memory,
-// and its certificate is good for the secrets' hosts alone.
+// Makes the TLS sessions for both sides of a connection that the proxy decrypts. The monitor makes
+// it, so a restarted proxy has the same key. That key is only ever in memory.
 class Authority {
 public:
-    // `trusted` is the PEM bundle that real servers are verified against.
-    Authority(const std::vector<Rule>& hosts, std::string trusted);
+    // `trusted` is the PEM bundle that real servers are verified against. Without `hosts` there is
+    // no key, and accept_as() throws.
+    Authority(const CertifiedHosts& hosts, std::string trusted);
 
+    // In PEM; empty without a key.
     std::string certificate() const;
 
     // A session that presents a certificate for `name` to the container.

@@ -131,6 +131,11 @@ sys::ChildTask::Result install(FdRef netns, bool dials_from_host) {
 
 }  // namespace
 
+std::vector<FdRef> Capture::descriptors() const {
+    if (!v6) return {v4.dns, v4.tcp};
+    return {v4.dns, v4.tcp, v6->dns, v6->tcp};
+}
+
 // The child is not reaped, since the kernel takes milliseconds to close its netlink socket.
 Installer::Installer(FdRef netns, bool dials_from_host)
     : child_([&](FdRef) { return install(netns, dials_from_host); }, {.reap = false}) {}

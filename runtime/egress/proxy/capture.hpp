@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "runtime/sys/child_task.hpp"
 
@@ -18,15 +19,18 @@ struct Listeners {
 };
 
 struct Capture {
+    // Every socket below. The proxy closes all others that it inherits.
+    std::vector<FdRef> descriptors() const;
+
     Listeners v4;
     std::optional<Listeners> v6;  // Absent where IPv6 is turned off.
 };
 
 // A short-lived child that opens the listeners in a network namespace, and installs the rules that
-// lead everything to them. The proxy jails itself meanwhile, and never needs that privilege again.
+// lead everything to them. The proxy itself never has that privilege.
 class Installer {
 public:
-    // The caller must ignore SIGCHLD.
+    // The caller must reap the child later.
     Installer(FdRef netns, bool dials_from_host);
 
     // Waits until the rules are in force.

@@ -9,6 +9,7 @@
 #include <sys/socket.h>
 #include <sys/utsname.h>
 
+#include <csignal>
 #include <cstring>
 
 #include "runtime/jail/enter.hpp"
@@ -28,7 +29,7 @@ constexpr std::string_view allowed_calls =
     "clock_gettime gettimeofday time restart_syscall rt_sigprocmask rt_sigreturn signalfd4 "
     "exit exit_group getcwd landlock_restrict_self "
     "epoll_create1 epoll_ctl epoll_pwait epoll_wait eventfd2 timerfd_create timerfd_settime "
-    "close fcntl fstat ftruncate lseek newfstatat pipe2 read sendfile splice write writev "
+    "close fcntl fstat ftruncate lseek newfstatat pipe2 read splice write writev "
     "accept4 bind connect getsockname getsockopt recvfrom recvmsg sendmsg sendto setsockopt "
     "shutdown";
 
@@ -47,6 +48,7 @@ seccomp::Filter proxy_filter() {
     allow("mmap mprotect", {bits(2, 0, PROT_EXEC)});
     allow("ioctl", {bits(1, FIONBIO)});
     allow("prctl", {bits(0, PR_SET_DUMPABLE), bits(1, 0)});
+    allow("prctl", {bits(0, PR_SET_PDEATHSIG), bits(1, SIGKILL)});
     allow("prlimit64", {bits(0, 0)});
     // The capability would also allow raw and packet sockets.
     constexpr std::uint64_t type_mask = 0xf;
@@ -89,6 +91,8 @@ void confine(bool dials_from_host) {
     }
     if (no_files) landlock::restrict_self(no_files, abi);
     sys::check(::prctl(PR_SET_DUMPABLE, 0), "hide the proxy's memory");
+    // This comes last, since a change of user clears it.
+    sys::check(::prctl(PR_SET_PDEATHSIG, SIGKILL), "exit with the monitor");
 }
 
 }  // namespace stockade::egress

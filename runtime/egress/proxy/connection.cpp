@@ -81,8 +81,8 @@ Task<> Connection::forward_to_server(bool& is_busy) {
     if (verified && protocol_ == Protocol::tls &&
         services_.secrets.has_secret_for(event_.name, destination_.port)) {
         awaits_answer_ = false;
-        client_tls_ = std::make_unique<TlsStream>(
-            client_, services_.secrets.authority().accept_as(event_.name));
+        client_tls_ =
+            std::make_unique<TlsStream>(client_, services_.authority.accept_as(event_.name));
         co_await client_tls_->handshake(started_ + limits::handshake_ms);
         protocol_ = Protocol::http;
         awaits_answer_ = true;
@@ -194,8 +194,8 @@ Task<> Connection::dial() {
         }
     }
     if (client_tls_) {
-        server_tls_ = std::make_unique<TlsStream>(
-            *server_, services_.secrets.authority().connect_to(event_.name));
+        server_tls_ =
+            std::make_unique<TlsStream>(*server_, services_.authority.connect_to(event_.name));
         co_await server_tls_->handshake(after_ms(limits::handshake_ms));
     }
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/egress/proxy/authority.hpp"
 #include "runtime/egress/proxy/local_addresses.hpp"
 #include "runtime/egress/proxy/names.hpp"
 #include "runtime/egress/proxy/secret_store.hpp"
@@ -14,6 +15,7 @@ struct Services {
     Resolver& resolver;
     Names& names;
     SecretStore& secrets;
+    Authority& authority;
     AuditLog& log;
     LocalAddresses local_addresses;
 };
@@ -53,6 +55,7 @@ private:
     std::unique_ptr<TlsStream> server_tls_;
 
     Event event_;
+    AuditLog::Pending last_line_ = services_.log.expect();
     Inspection inspection_ = Inspection::none;
     std::string private_name_;  // What the client claims, if only a private address may get it.
     Protocol protocol_ = Protocol::opaque;

@@ -1,10 +1,9 @@
 #include "runtime/egress/proxy/secret_store.hpp"
 
+#include <openssl/evp.h>
+
 #include <algorithm>
 
-#include "runtime/egress/grants.hpp"
-#include "runtime/sys/error.hpp"
-#include "runtime/sys/file.hpp"
 #include "runtime/sys/text.hpp"
 
 namespace stockade::egress {
@@ -41,16 +40,14 @@ bool replace_in_basic(std::string& field, std::string_view placeholder, std::str
 
 }  // namespace
 
-SecretStore::SecretStore(const Launch& launch) {
-    std::vector<Rule> hosts;
-    for (const Secret& secret : launch.secrets) {
-        const std::string context = fmt::format("secret '{}'", secret.name);
-        entries_.push_back({secret, in_context(context, [&] { return read_secret(secret); })});
-        hosts.insert(hosts.end(), secret.hosts.begin(), secret.hosts.end());
-    }
-    if (!entries_.empty()) {
-        authority_.emplace(hosts, sys::read_file(FdRef::cwd(), launch.trusted_certificates));
-    }
+SecretStore::SecretStore(const std::vector<Secret>& secrets,
+                         const std::vector<std::string>& values) {
+    for (size_t i = 0; i < secrets.size(); ++i) entries_.push_back({secrets[i], values.at(i)});
+}
+
+bool SecretStore::is_live(std::string_view secret) const {
+    return std::ranges::any_of(
+        entries_, [&](const Entry& entry) { return entry.name == secret && !entry.value.empty(); });
 }
 
 bool SecretStore::Entry::is_for(std::string_view host, std::uint16_t port) const {
@@ -69,7 +66,8 @@ void SecretStore::insert(HttpHead& head, std::string_view name, std::uint16_t po
     for (const Entry& entry : entries_) {
         const auto field = std::ranges::find(head.fields, text::lower(entry.header),
                                              [](const auto& f) { return text::lower(f.name); });
-        if (field == head.fields.end() || !entry.is_for(name, port)) continue;
+        if (field == head.fields.end() || entry.value.empty() || !entry.is_for(name, port))
+            continue;
         const bool found = replace(field->value, entry.placeholder, entry.value) ||
                            replace_in_basic(field->value, entry.placeholder, entry.value);
         if (found && std::ranges::count(used, entry.name) == 0) used.push_back(entry.name);

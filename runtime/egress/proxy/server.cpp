@@ -33,13 +33,13 @@ Endpoint original_destination(FdRef socket, int family) {
 
 }  // namespace
 
-Server::Server(Loop& loop, const Launch& launch, SecretStore& secrets, AuditLog& log,
-               Capture capture)
+Server::Server(Loop& loop, const Launch& launch, SecretStore& secrets, Authority& authority,
+               AuditLog& log, Capture capture)
     : capture_(std::move(capture)),
       network_(loop, launch.policies.dials_from_host() ? 0 : proxy_mark),
       resolver_(network_, launch.resolvers),
       names_(launch, resolver_, log, capture_.v6.has_value()),
-      services_{launch.policies, network_, resolver_, names_, secrets, log},
+      services_{launch.policies, network_, resolver_, names_, secrets, authority, log},
       max_clients_(connection_limit()) {
     if (!network_.outbound_socket(AF_INET, SOCK_STREAM)) {
         throw SysError(errno, "mark the proxy's sockets");

@@ -10,7 +10,8 @@ namespace stockade::egress {
 // Serves the listeners, and owns everything that is under way.
 class Server {
 public:
-    Server(Loop& loop, const Launch& launch, SecretStore& secrets, AuditLog& log, Capture capture);
+    Server(Loop& loop, const Launch& launch, SecretStore& secrets, Authority& authority,
+           AuditLog& log, Capture capture);
 
 private:
     struct Client {

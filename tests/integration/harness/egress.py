@@ -63,6 +63,10 @@ def proxies():
             and host.process_status(pid)["Seccomp"] == "2"]
 
 
+def monitor_of(proxy):
+    return int(host.process_status(proxy)["PPid"])
+
+
 def events(runtime, id):
     lines = runtime("egress", "log", "--format", "json", id).stdout.splitlines()
     return [json.loads(line) for line in lines]

@@ -1,0 +1,53 @@
+// stockade-egress serves one network namespace. The runtime starts it; see launch.hpp.
+#include <openssl/crypto.h>
+#include <sys/prctl.h>
+
+#include <csignal>
+
+#include "runtime/egress/monitor/monitor.hpp"
+#include "runtime/egress/netns.hpp"
+#include "runtime/sys/file.hpp"
+#include "runtime/sys/log.hpp"
+#include "runtime/sys/socket.hpp"
+
+namespace stockade::egress {
+namespace {
+
+void run(FdRef runtime) {
+    const Launch launch = Launch::decode(sys::read_all(Fd(launch_fd), "the proxy's settings"));
+    std::signal(SIGPIPE, SIG_IGN);
+    std::signal(SIGXFSZ, SIG_IGN);
+    ::prctl(PR_SET_NAME, "egress-monitor");
+    // The host's openssl.cnf may load modules, which the jailed proxy could not.
+    ::OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG | OPENSSL_INIT_NO_ATEXIT, nullptr);
+
+    char go = 0;
+    if (sys::receive_message(runtime, {&go, 1}).size == 0) return;
+    Fd netns(netns_fd);
+    gain_privilege_over(netns);
+    sys::check(::prctl(PR_SET_DUMPABLE, 0), "keep the secrets out of core dumps");
+    Monitor monitor(launch, std::move(netns));
+    sys::send_message(runtime, LaunchResult{.certificate = monitor.certificate()}.encode());
+    monitor.run(launch.ends_with_us ? runtime : FdRef());
+}
+
+}  // namespace
+}  // namespace stockade::egress
+
+int main() {
+    using namespace stockade;
+    const FdRef runtime(egress::runtime_fd);
+    struct stat status{};
+    if (::fstat(runtime.get(), &status) < 0 || !S_ISSOCK(status.st_mode)) {
+        log::write(log::Level::error, "stockade-egress is started by stockade, not by hand");
+        return 2;
+    }
+    try {
+        egress::run(runtime);
+        return 0;
+    } catch (const std::exception& error) {
+        const egress::LaunchResult failure{.error = error.what()};
+        log::attempt([&] { sys::send_message(runtime, failure.encode()); });
+        return 1;
+    }
+}

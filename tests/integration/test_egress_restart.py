@@ -1,0 +1,68 @@
+"""A proxy that dies is restarted, and nothing gets out meanwhile."""
+
+import os
+import signal
+
+import pytest
+
+from harness import eventually, is_alive
+from harness.egress import configure, monitor_of, net, proxies
+
+pytest_plugins = ["harness.egress"]
+pytestmark = pytest.mark.usefixtures("offline")
+
+
+def kill_proxy(number=signal.SIGKILL):
+    [proxy] = eventually(proxies)
+    os.kill(proxy, number)
+    eventually(lambda: not is_alive(proxy))
+
+
+@pytest.mark.parametrize("number, cause", [(signal.SIGKILL, "signal SIGKILL"),
+                                           (signal.SIGTERM, "exit status 0")])
+def test_a_restart_is_logged_and_keeps_the_policy(pod, number, cause):
+    pod.start("api.example.com")
+    for _ in range(3):
+        kill_proxy(number)
+    assert " 200 " in pod.get("api.example.com")
+    assert " 403 " in pod.get(net.OTHER)
+    pod.await_event(address=net.OTHER)
+    restarts = [event["reason"] for event in pod.events() if event["kind"] == "restart"]
+    assert restarts == [f"the proxy ended with {cause}"] * 3
+
+
+def test_nothing_gets_out_while_the_proxy_is_down(pod, internet):
+    pod.start(f"{net.PUBLIC}:80")
+    monitor = monitor_of(*proxies())
+    os.kill(monitor, signal.SIGSTOP)
+    try:
+        kill_proxy()
+        before = internet.arrivals()
+        waiting = [pod.connect(address, 80) for address in (net.PUBLIC, net.OTHER)]
+        for peer in waiting:
+            peer.sendall(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n")
+        assert internet.arrivals() == before
+    finally:
+        os.kill(monitor, signal.SIGCONT)
+    with waiting[0] as allowed, waiting[1] as denied:
+        assert (allowed.recv(12), denied.recv(12)) == (b"HTTP/1.1 200", b"HTTP/1.1 403")
+
+
+def test_connections_that_a_kill_cut_off_are_counted(pod):
+    pod.start("tcp:api.example.com:7000")
+    with pod.connect("api.example.com", net.ECHO_PORT) as peer:
+        peer.sendall(b"x")
+        assert peer.recv(1) == b"x"
+        kill_proxy()
+        assert pod.await_event(kind="skipped")["skipped"] == 1
+
+
+def test_the_authority_and_the_secret_outlive_a_restart(pod, internet, runtime, tmp_path):
+    (tmp_path / "token").write_text("real")
+    configure(runtime, secrets={"token": {"file": str(tmp_path / "token"),
+                                          "hosts": ["api.example.com"],
+                                          "header": "Authorization"}})
+    container = pod.start("api.example.com secret=token")
+    kill_proxy()
+    container.exec('curl -fsS -H "Authorization: $TOKEN" https://api.example.com')
+    assert internet.requests()[-1] == "https api.example.com / real"
