@@ -11,17 +11,19 @@ from pathlib import Path
 
 import pytest
 
-from conformance.support import busybox, engines, images, sandbox
+from conformance.support import busybox, engines, images, sandbox, skips
 from conformance.support.engines import BUSYBOX, DEBIAN, Ctr, Podman
 from conformance.support.shell import IN_LANE, run
 
 PROJECT = Path(__file__).resolve().parent.parent
-IMAGES = ["conda", "debian", "docker"]  # Each has a script in images/, and a fixture.
+# Each has a script in images/, and a fixture.
+IMAGES = ["conda", "debian", "docker", "guest", "release"]
 SCRATCH = pytest.StashKey[Path]()
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "lane: needs the guest of conformance/lane.py")
+    config.pluginmanager.register(skips)
 
 
 def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
@@ -46,8 +48,7 @@ def pytest_runtestloop(session: pytest.Session) -> None:
         if any(image in getattr(item, "fixturenames", ()) and not item.get_closest_marker("skip")
                for item in session.items):
             images.build(image)
-    scratch = sandbox.make_scratch() if IN_LANE else sandbox.enter()
-    session.config.stash[SCRATCH] = scratch
+    session.config.stash[SCRATCH] = sandbox.enter_for_engines()
 
 
 @pytest.fixture(scope="session")
@@ -87,7 +88,7 @@ def runtime(scratch: Path) -> Path:
 
 @pytest.fixture
 def operator_config() -> Iterator[Callable[..., Path]]:
-    """`operator_config(settings, name="config", folder=/etc/stockade)` holds for one test."""
+    """`operator_config(settings, name="config", folder=/etc/stockade)` lasts for one test."""
     written: set[Path] = set()
 
     def write(settings: object, name: str = "config", folder: Path = Path("/etc/stockade")) -> Path:
@@ -144,6 +145,18 @@ def conda() -> Path:
 @pytest.fixture(scope="session")
 def docker() -> Path:
     return images.location("docker")
+
+
+@pytest.fixture(scope="session")
+def guest() -> Path:
+    """The folder with the kernels and the disk of the lane's guest."""
+    return images.location("guest")
+
+
+@pytest.fixture(scope="session")
+def release() -> Path:
+    """The folder with the programs of the first release."""
+    return images.location("release")
 
 
 @pytest.fixture

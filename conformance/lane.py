@@ -36,7 +36,7 @@ ENABLE_CONTROLLERS = ("(cd /sys/fs/cgroup; test ! -e cgroup.controllers ||"
 # Each is the arguments of one pytest session.
 EVERYTHING = ["tests/integration", "tests/integration --shared-host -m systemd", "conformance"]
 SHORT = ["tests/integration/test_lifecycle.py",
-         "conformance/test_podman.py -k 'holds or systemd or update'"]
+         "conformance/test_podman.py -k 'our_runtime or systemd or update'"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -87,7 +87,8 @@ def boot(options: argparse.Namespace, kernel: str, selinux: bool, command: str) 
     if not runtime.is_relative_to(PROJECT) and not runtime.is_relative_to("/usr"):
         shown.append(runtime.parent.parent)
     environment = {"STOCKADE": runtime, "STOCKADE_LANE": kernel, "PYTHONDONTWRITEBYTECODE": 1,
-                   "STOCKADE_TEST_PATIENCE": 300, "XDG_CACHE_HOME": images.cache_dir().parent}
+                   "STOCKADE_TEST_PATIENCE": 300, "XDG_CACHE_HOME": images.cache_dir().parent,
+                   "STOCKADE_EXPECTED_SKIPS": os.environ.get("STOCKADE_EXPECTED_SKIPS", "")}
     print(f"== Linux {kernel} with {'SELinux' if selinux else 'AppArmor'}", flush=True)
     with tempfile.TemporaryDirectory(prefix="stockade-lane-") as share:
         job = Path(share) / ".job"
@@ -132,7 +133,8 @@ def main() -> int:
                                             else [shlex.join(options.pytest)])
         boots = [(kernel, options.selinux, command) for kernel in options.kernel or KERNELS[:1]]
     else:
-        images.build("debian")
+        for name in "debian", "release":
+            images.build(name)
         kernels = options.kernel or KERNELS
         boots = [(kernel, options.selinux, sessions(EVERYTHING)) for kernel in kernels]
         if not options.selinux:

@@ -4,6 +4,6 @@
 set -euo pipefail
 cd "$(dirname "$(realpath "$0")")/.."
 
-contrib/install-packages.sh build test engines package
+contrib/install-packages.sh build test engines package lane
 contrib/build.sh
 exec /usr/bin/python3 -m pytest -q -rfEs --rootdir . -o testpaths=conformance "$@"

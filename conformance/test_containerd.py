@@ -22,7 +22,7 @@ def start(ctr: Ctr) -> int:
     return pid
 
 
-def test_our_runtime_holds_the_container(ctr: Ctr) -> None:
+def test_our_runtime_runs_the_container(ctr: Ctr) -> None:
     pid = start(ctr)
     assert ctr("task", "ls").stdout.split()[-3:] == ["c", str(pid), "RUNNING"]
     assert str(pid) in ctr("task", "ps", "c").stdout.split()

@@ -31,7 +31,7 @@ async def serve():
         await asyncio.Future()
 asyncio.run(serve())
 """
-WEBSOCKET_CLIENT = """PYTHONPATH=/lent python3 -c '
+WEBSOCKET_CLIENT = """PYTHONPATH=/host-python python3 -c '
 import asyncio, os, websockets
 async def talk(url):
     headers = {"Authorization": os.environ.get("TOKEN", "none")}
@@ -73,7 +73,7 @@ def rootfs(internet: net.Internet, debian: Path) -> Iterator[Path]:
     for name in "", "etc", "run":
         os.chown(merged / name, engines.UID, engines.UID)
     if websockets := importlib.util.find_spec("websockets"):
-        shutil.copytree(Path(str(websockets.origin)).parent, merged / "lent/websockets")
+        shutil.copytree(Path(str(websockets.origin)).parent, merged / "host-python/websockets")
     yield merged
     run("umount", "--lazy", merged)
 
@@ -162,9 +162,9 @@ def test_the_proxy_outlives_containerd(internet: net.Internet, runtime: Path, ro
         wait_for("the proxy to end", lambda: not Path("/proc", proxy).exists())
 
 
-def test_a_floor_holds_dockers_own_resolver(internet: net.Internet, docker: Path, runtime: Path,
-                                            busybox_layer: Path, operator_config: Configure,
-                                            tmp_path: Path) -> None:
+def test_a_floor_covers_dockers_own_resolver(internet: net.Internet, docker: Path, runtime: Path,
+                                             busybox_layer: Path, operator_config: Configure,
+                                             tmp_path: Path) -> None:
     """Docker wires the namespace after create, and forwards DNS from 127.0.0.11."""
     (tmp_path / "daemon.json").write_text(run(runtime, "setup", "docker").stdout)
     client = engines.Client("env", "-i", docker / "usr/bin/docker")
@@ -251,7 +251,7 @@ def test_a_secret(job: Job, internet: net.Internet, operator_config: Configure,
     assert len(seen) > 4 and all(line.endswith(value) == line.startswith("https") for line in seen)
 
 
-def test_a_podman_pod_and_the_proxys_death(podman: Podman, internet: net.Internet) -> None:
+def test_a_podman_pod_and_a_killed_proxy(podman: Podman, internet: net.Internet) -> None:
     podman("run", "-d", "--name=first", "--annotation", f"{KEY}=api.example.com", BUSYBOX,
            "httpd", "-f", "-p", "8000", "-h", "/etc")
     address = podman("inspect", "-f", "{{.NetworkSettings.IPAddress}}", "first").stdout.strip()
@@ -266,7 +266,7 @@ def test_a_podman_pod_and_the_proxys_death(podman: Podman, internet: net.Interne
     container = podman.container_id("first")
     report = podman.runtime("inspect", container).stdout
     run("kill", "-KILL", report.split("proxy PID ")[1].split()[0])
-    wait_for("the proxy to die", lambda: "has died" in podman.runtime("inspect", container).stdout)
+    wait_for("the proxy to exit", lambda: "has died" in podman.runtime("inspect", container).stdout)
     arrivals = internet.arrivals()
     for target in "api.example.com", net.PUBLIC:
         assert podman("exec", "first", "wget", "-qO-", target, check=False).returncode == 1

@@ -5,28 +5,24 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import pytest
-
-from conformance.support import busybox, images
+from conformance.support import busybox
 from conformance.support.engines import BUSYBOX, Podman
 from conformance.support.shell import Terminal, run
 
 QEMU = "qemu-system-x86_64"
 
 
-def test_qemu_boots_linux_to_a_shell(runtime: Path, tmp_path: Path) -> None:
-    if not shutil.which(QEMU) or not images.is_built("guest"):
-        pytest.skip("needs QEMU, and the kernel of the lane's image: run conformance/lane.py first")
+def test_qemu_boots_linux_to_a_shell(runtime: Path, guest: Path, tmp_path: Path) -> None:
     root = busybox.make_rootfs(tmp_path / "root")
-    guest = tmp_path / "guest"
-    guest.mkdir()
-    shutil.copy(images.location("guest") / "vmlinuz-6.1", guest / "vmlinuz")
-    subprocess.run("find . | /bin/busybox cpio -o -H newc >../guest/initrd", shell=True, check=True,
+    boot = tmp_path / "boot"
+    boot.mkdir()
+    shutil.copy(guest / "vmlinuz-6.1", boot / "vmlinuz")
+    subprocess.run("find . | /bin/busybox cpio -o -H newc >../boot/initrd", shell=True, check=True,
                    cwd=root)
     binds = [word for path in ("/usr", "/lib", "/lib64") for word in ("--ro-bind", path, path)]
     console = Terminal(
         "setpriv", "--reuid=65534", "--regid=65534", "--clear-groups",
-        runtime, "jail", "--strict", "--profile", "vmm", *binds, "--ro-bind", guest, "/guest", "--",
+        runtime, "jail", "--strict", "--profile", "vmm", *binds, "--ro-bind", boot, "/guest", "--",
         QEMU, "-accel", "tcg", "-m", "256", "-nodefaults", "-display", "none", "-no-reboot",
         "-serial", "stdio", "-kernel", "/guest/vmlinuz", "-initrd", "/guest/initrd",
         "-append", "console=ttyS0 quiet panic=-1 cryptomgr.notests rdinit=/bin/sh")

@@ -143,8 +143,8 @@ def test_a_secret_serves_its_own_namespace_only(cluster: Cluster) -> None:
     assert not foreign.container("main").get("ready")
 
 
-def test_the_strict_floor_holds_whatever_the_pod_says(cluster: Cluster,
-                                                      arrivals: list[str]) -> None:
+def test_the_strict_floor_applies_whatever_the_pod_says(cluster: Cluster,
+                                                        arrivals: list[str]) -> None:
     silent = cluster.pod("silent", container("main"), runtime_class="stockade-strict")
     greedy = cluster.pod("greedy", container("main"), runtime_class="stockade-strict",
                          annotations={"egress": f"mode=audit other.example.com {PRIVATE}"})

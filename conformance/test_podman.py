@@ -16,7 +16,7 @@ def start(podman: Podman, *flags: str) -> None:
     wait_for("its first line", lambda: "up" in podman("logs", "c").stdout)
 
 
-def test_our_runtime_holds_the_container(any_podman: Podman) -> None:
+def test_our_runtime_runs_the_container(any_podman: Podman) -> None:
     start(any_podman, "--annotation=org.example.key=value")
     state = json.loads(any_podman.runtime("state", any_podman.container_id("c")).stdout)
     assert state["status"] == "running"

@@ -1,6 +1,7 @@
 #!/bin/bash
-# Builds Stockade and takes a busybox container through its life, with Landlock and an egress
-# policy. Run it as root or with sudo installed. After the build it uses no network.
+# Builds Stockade and creates, uses and deletes a busybox container, with Landlock and an
+# egress policy. Run it as root or with sudo installed.
+# After the build it uses no network.
 set -euo pipefail
 project=$(dirname "$(realpath "$0")")/..
 
@@ -12,7 +13,7 @@ fi
 if [ $# = 0 ]; then
   "$project/contrib/install-packages.sh" build demo
   "$project/contrib/build.sh"
-  # In a network namespace of its own, where a local web server can play the Internet.
+  # In a network namespace of its own, where a local web server stands in for the Internet.
   isolated=(unshare --net "$project/contrib/demo.sh" --built)
   [ "$EUID" = 0 ] || isolated=(sudo "${isolated[@]}")
   exec "${isolated[@]}"
@@ -78,7 +79,7 @@ jq '.process += {terminal: false, args: ["sleep", "600"]} | .annotations = {
 mv edited.json config.json
 show jq .annotations config.json
 
-say "Its life begins"
+say "Create and start it"
 show stockade create demo </dev/null
 show stockade start demo
 show stockade state demo
@@ -93,6 +94,6 @@ show stockade exec demo wget -q -O - http://192.0.2.1/
 denied stockade exec demo wget -q -O - http://192.0.2.2/
 show stockade egress log demo
 
-say "And it ends"
+say "Delete it"
 show stockade delete --force demo
 show stockade list

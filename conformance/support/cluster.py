@@ -21,7 +21,7 @@ Object = dict[str, Any]
 
 NODE_ADDRESS = "10.99.0.1"
 RUNTIME_ROOT = "/run/containerd/stockade/k8s.io"
-# The kubelet would set these for the whole machine. It is shown files that hold them already.
+# The kubelet would set these for the whole machine. It sees files that already contain them.
 KUBELET_SYSCTLS = {"vm/overcommit_memory": 1, "vm/panic_on_oom": 0, "kernel/panic": 10,
                    "kernel/panic_on_oops": 1, "kernel/keys/root_maxkeys": 1000000,
                    "kernel/keys/root_maxbytes": 25000000}

@@ -51,7 +51,7 @@ def add_user() -> list[Word]:
 
 
 class Podman(Client):
-    """Podman with the runtime as its default. `programs` holds podman and conmon.
+    """Podman with the runtime as its default. `programs` contains podman and conmon.
 
     Root's containers are on a bridge. A user's have no network, except in the lane: elsewhere
     /dev/net/tun may be closed to users.

@@ -8,7 +8,6 @@ one of them. It changes /etc, and so needs a private one.
 """
 
 import contextlib
-import ctypes
 import itertools
 import json
 import os
@@ -19,6 +18,7 @@ import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from conformance.support.kernel import libc
 from conformance.support.shell import Result, Word, daemon, run
 
 PUBLIC, OTHER, PUBLIC6 = "203.0.113.10", "203.0.113.11", "2001:db8::10"
@@ -39,7 +39,6 @@ RECORDS = {
 CERTIFIED = ["api.example.com", "*.example.org", "other.example.net", "six.example.com"]
 BUNDLE = Path("/etc/ssl/certs/ca-certificates.crt")
 CLONE_NEWNET = 0x40000000
-_libc = ctypes.CDLL(None, use_errno=True)
 _serial = itertools.count(1)
 
 NGINX = """
@@ -97,24 +96,19 @@ def memory_of(pid: int, figure: str = "Anonymous") -> int:
     return int(Path(f"/proc/{pid}/smaps_rollup").read_text().split(f"\n{figure}:")[1].split()[0])
 
 
-def _call(function: str, *arguments: int) -> None:
-    if getattr(_libc, function)(*arguments) != 0:
-        raise OSError(ctypes.get_errno(), function)
-
-
 @contextlib.contextmanager
 def entered(netns: Path | None) -> Iterator[None]:
     """Moves this thread into a network namespace, or into a new one, for the block."""
     with open("/proc/thread-self/ns/net") as home:
         if netns is None:
-            _call("unshare", CLONE_NEWNET)
+            libc("unshare", CLONE_NEWNET)
         else:
             with open(netns) as there:
-                _call("setns", there.fileno(), CLONE_NEWNET)
+                libc("setns", there.fileno(), CLONE_NEWNET)
         try:
             yield
         finally:
-            _call("setns", home.fileno(), CLONE_NEWNET)
+            libc("setns", home.fileno(), CLONE_NEWNET)
 
 
 def _ip(*commands: str) -> None:

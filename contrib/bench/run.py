@@ -18,7 +18,7 @@ from pathlib import Path
 PROJECT = Path(__file__).resolve().parents[2]
 sys.path[0] = str(PROJECT)
 
-from conformance.support import images, sandbox, shell  # noqa: E402
+from conformance.support import images, kernel, sandbox, shell  # noqa: E402
 from contrib.bench import report  # noqa: E402
 from contrib.bench.harness import Bench, Runtime  # noqa: E402
 
@@ -65,15 +65,15 @@ def main() -> None:
     for case in cases.values():
         for image in getattr(case, "IMAGES", ()):
             images.build(image)
-    scratch = sandbox.make_scratch() if shell.IN_LANE else sandbox.enter(hybrid=False)
-    sandbox.libc.prctl(PR_SET_CHILD_SUBREAPER, 1)
+    scratch = sandbox.enter_for_engines(hide_unified=True)
+    kernel.libc("prctl", PR_SET_CHILD_SUBREAPER, 1)
 
     flags = ["--systemd-cgroup"] if options.systemd else []
     *peers, ours = (Runtime(path.name, path, flags.copy())
                     for path in (*options.peers, options.stockade))
     bench = Bench(ours, peers, scratch, options.rounds)
     versions = [shell.run(each.path, "--version").stdout.splitlines()[0] for each in bench.runtimes]
-    cgroups = "v2" if (sandbox.CGROUPS / "cgroup.controllers").exists() else "v1"
+    cgroups = kernel.cgroup_mode()
     print(f"{', '.join(versions)}; Linux {platform.release()}, cgroup {cgroups}, "
           f"{os.cpu_count()} CPUs, load {os.getloadavg()[0]:.1f}", flush=True)
     for bench.subject, case in cases.items():

@@ -7,7 +7,7 @@ metadata:
   name: stockade
 handler: stockade
 ---
-# Holds every pod to the floor in /etc/stockade/strict.json, whatever the pod says.
+# Applies the floor in /etc/stockade/strict.json to every pod, whatever the pod says.
 apiVersion: node.k8s.io/v1
 kind: RuntimeClass
 metadata:

@@ -9,11 +9,14 @@ from pathlib import Path
 
 import pytest
 
+from conformance.support import sandbox, skips
+
 pytest.register_assert_rewrite("harness")
 
-from harness import RUNTIME, UNPRIVILEGED, Bundle, Runtime, host, isolation, leftovers  # noqa: E402
+from harness import RUNTIME, UNPRIVILEGED, Bundle, Runtime, host, leftovers  # noqa: E402
 from harness.bundle import BUSYBOX  # noqa: E402
 from harness.jail import Jail  # noqa: E402
+from harness.runtime import SUBORDINATE_IDS  # noqa: E402
 
 WORK = pytest.StashKey()
 SKIPPED_ALL = 77
@@ -44,7 +47,17 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)
 def pytest_cmdline_main(config):
     os.umask(0o022)
-    config.stash[WORK] = isolation.enter(config.option.shared_host, config.option.hide_unified)
+    work = config.stash[WORK] = sandbox.enter(config.option.shared_host, config.option.hide_unified)
+    if os.geteuid() == 0:
+        for name in "subuid", "subgid":
+            Path("/etc", name).write_text(f"{UNPRIVILEGED}:{SUBORDINATE_IDS}:65536\n")
+        # The build may lie in a home folder that the unprivileged user cannot enter.
+        (work / "bin").mkdir()
+        host.mount(RUNTIME.parent, work / "bin", flags=host.MS_BIND)
+
+
+def pytest_configure(config):
+    config.pluginmanager.register(skips)
 
 
 def pytest_runtest_setup(item):

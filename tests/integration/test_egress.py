@@ -302,6 +302,5 @@ def test_no_connection_is_lost_and_nothing_grows(pod, request):
         eventually(lambda: len(pod.descriptors_of_proxy()) == idle, "the descriptors to close")
         memory.append(net.memory_of(proxy))
     print(f"KiB after each {at_once}: {memory[0]}, {memory[1]} ... {memory[-1]}")
-    if SANITIZED:
-        pytest.skip("ASan holds on to freed memory")
-    assert memory[-1] <= memory[1] * 1.25
+    if not SANITIZED:  # ASan keeps freed memory.
+        assert memory[-1] <= memory[1] * 1.25

@@ -146,19 +146,22 @@ def test_unix_words_restrict_sockets_and_leave_files_alone(box, expect, listen):
     expect(f"{BASE} abi=9", {"resolve_unix:/sockets/other": "ok"})
 
 
+SIDE_STEPS = {"mptcp:5002": "EPROTONOSUPPORT", "wide_mptcp": "EPROTONOSUPPORT",
+              "fast_open:5002": "EOPNOTSUPP", "io_uring": "ENOSYS"}
+if platform.machine() == "x86_64":
+    SIDE_STEPS.update(mptcp_32="EPROTONOSUPPORT", socketcall="ENOSYS")
+
+
 @needs_abi(4)
-def test_a_port_rule_cannot_be_side_stepped(box, expect):
-    refusals = {"mptcp:5002": "EPROTONOSUPPORT", "wide_mptcp": "EPROTONOSUPPORT",
-                "fast_open:5002": "EOPNOTSUPP", "io_uring": "ENOSYS"}
-    if platform.machine() == "x86_64":
-        refusals.update(mptcp_32="EPROTONOSUPPORT", socketcall="ENOSYS")
+@pytest.mark.parametrize("way, refusal", SIDE_STEPS.items())
+def test_a_port_rule_cannot_be_side_stepped(box, expect, way, refusal):
     box.annotations[KEY] = BASE
-    unguarded = dict(zip(refusals, box.output(probing(refusals)).split()))
+    unguarded, fast_open = box.output(probing([way, "fast_open:5002"])).split()
+    if unguarded == refusal:
+        pytest.skip(f"this kernel refuses {way} by itself")
     box.process["args"] = IDLE
-    assert unguarded["fast_open:5002"] == "ECONNREFUSED"
-    expect("connect:5001", {**refusals, "connect:5001": "ECONNREFUSED", "udp:5002": "ok"})
-    if lacking := [key for key in refusals if unguarded[key] == refusals[key]]:
-        pytest.skip(f"the rest passed, but this kernel refuses {lacking} by itself")
+    assert fast_open == "ECONNREFUSED"
+    expect("connect:5001", {way: refusal, "connect:5001": "ECONNREFUSED", "udp:5002": "ok"})
 
 
 @pytest.mark.parametrize("swap, reached", [

@@ -1,4 +1,4 @@
-# It runs in roots that hold no library, so it is static and free of sanitizers in every build.
+# It runs in roots that contain no library, so it is static and free of sanitizers in every build.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(probe ${sources})
 target_include_directories(probe PRIVATE ${PROJECT_SOURCE_DIR})

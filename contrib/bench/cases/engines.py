@@ -28,11 +28,11 @@ def measure(bench: Bench) -> None:
         clients = {runtime.name: Ctr(runtime.path, runtime.name) for runtime in bench.runtimes}
         for name, ctr in clients.items():
             ctr.load(layer, BUSYBOX, folder / name)
-            ctr.run("--detach", "--seccomp", BUSYBOX, "held")
+            ctr.run("--detach", "--seccomp", BUSYBOX, "idle")
         bench.race("`ctr run`", rounds=rounds, cpu=False,
                    job=lambda r: clients[r.name].run("--seccomp", BUSYBOX, unique("c"), "true"))
         bench.race("an exec probe through containerd", rounds=rounds, cpu=False,
-                   job=lambda r: clients[r.name]("task", "exec", "--exec-id", unique("e"), "held",
+                   job=lambda r: clients[r.name]("task", "exec", "--exec-id", unique("e"), "idle",
                                                  "true"))
         for ctr in clients.values():
             ctr.remove_all()

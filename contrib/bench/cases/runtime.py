@@ -33,10 +33,10 @@ def measure_running_container(bench: Bench) -> None:
     probe.write_text(json.dumps(config["process"]))
     config["process"]["args"] = ["/bin/sleep", "86400"]
     bundle = bench.bundle(config)
-    held = {runtime.name: runtime.create(bundle) for runtime in bench.runtimes}
+    idle = {runtime.name: runtime.create(bundle) for runtime in bench.runtimes}
     for runtime in bench.runtimes:
-        runtime("start", held[runtime.name][0])
-    bench.race("`exec`", lambda runtime: runtime("exec", "--process", probe, held[runtime.name][0]))
-    bench.race("`state`", lambda runtime: runtime("state", held[runtime.name][0]))
+        runtime("start", idle[runtime.name][0])
+    bench.race("`exec`", lambda runtime: runtime("exec", "--process", probe, idle[runtime.name][0]))
+    bench.race("`state`", lambda runtime: runtime("state", idle[runtime.name][0]))
     for runtime in bench.runtimes:
-        runtime.destroy(*held[runtime.name])
+        runtime.destroy(*idle[runtime.name])

@@ -79,7 +79,7 @@ def _starts(bench: Bench, podman: Podman, folder: Path) -> None:
 
 
 def _fill(podman: Podman, name: str, count: int, *flags: str) -> str:
-    """Starts a container that holds `count` new files of 1 KiB, and returns its id."""
+    """Starts a container that contains `count` new files of 1 KiB, and returns its id."""
     podman("run", "--detach", f"--name={name}", "--network=none", *flags, BUSYBOX, "sleep", "86400")
     pid = podman("inspect", "-f", "{{.State.Pid}}", name).stdout.strip()
     for number in range(count):

@@ -102,8 +102,8 @@ class Bundle:
     def grant(self, *capabilities):
         """Adds capabilities, named without CAP_, to the bounding, effective and permitted sets."""
         for name in "bounding", "effective", "permitted":
-            held = self.process["capabilities"].setdefault(name, [])
-            held += [f"CAP_{each}" for each in capabilities]
+            listed = self.process["capabilities"].setdefault(name, [])
+            listed += [f"CAP_{each}" for each in capabilities]
 
     def drop_namespace(self, kind):
         self.linux["namespaces"] = [each for each in self.linux["namespaces"]
@@ -153,7 +153,7 @@ class Bundle:
         return container
 
     def refused(self, *phrases, flags=(), **options):
-        """`create` must fail with one line that holds the phrases, and leave nothing."""
+        """`create` must fail with one line that contains the phrases, and leave nothing."""
         id = new_id()
         result = self.runtime.refuses("create", "--bundle", self.write(), *flags, id,
                                       saying=phrases, **options)

@@ -10,11 +10,11 @@ KEY = "io.stockade.landlock"
 
 
 def _kernel_abi():
-    create_ruleset, version, errata, signal_scope_mended = 444, 1, 2, 2
+    create_ruleset, version, errata, signal_scope_fixed = 444, 1, 2, 2
     call = ctypes.CDLL(None).syscall
-    abi, mended = (max(call(create_ruleset, None, ctypes.c_size_t(0), question), 0)
-                   for question in (version, errata))
-    return 5 if abi == 6 and not mended & signal_scope_mended else abi
+    abi, fixed = (max(call(create_ruleset, None, ctypes.c_size_t(0), question), 0)
+                  for question in (version, errata))
+    return 5 if abi == 6 and not fixed & signal_scope_fixed else abi
 
 
 ABI = _kernel_abi()

@@ -4,9 +4,10 @@ import contextlib
 import os
 import signal
 
+from conformance.support.sandbox import remove_cgroup
+
 from . import host
 from .bundle import ID_PREFIX
-from .isolation import remove_cgroup
 
 
 class Watch:

@@ -34,7 +34,7 @@ class Result:
         return self
 
     def assert_refused(self, *phrases):
-        """A failure, not a crash, with one line on standard error that holds each phrase."""
+        """A failure, not a crash, with one line on standard error that contains each phrase."""
         assert self.status > 0, self
         assert len(self.stderr.splitlines()) == 1, self
         message = self.stderr.replace('\\"', '"')
@@ -74,7 +74,7 @@ class Runtime:
     def __call__(self, *args, check=True, input=None, output=None, **options):
         """Runs a command, which must succeed unless `check` is false.
 
-        Its output goes to files, since a detached container would hold a pipe open. `output`
+        Its output goes to files, since a detached container would keep a pipe open. `output`
         names the one for standard output."""
         if input is not None:
             options["stdin"] = subprocess.PIPE
@@ -90,7 +90,7 @@ class Runtime:
         return result.assert_ok() if check else result
 
     def refuses(self, *args, saying=(), **options):
-        """Runs a command that must fail with one line that holds the phrase or phrases."""
+        """Runs a command that must fail with one line that contains the phrase or phrases."""
         phrases = [saying] if isinstance(saying, str) else saying
         return self(*args, check=False, **options).assert_refused(*phrases)
 
