@@ -34,6 +34,8 @@ else()
 endif()
 add_link_options(LINKER:--gc-sections LINKER:-z,relro,-z,now)
 
+include(cmake/modules.cmake)
+
 # stockade_import(NAME HEADER ARCHIVE SHARED): a system library as the target dep::NAME.
 # It is the static archive in a static build, unless ARCHIVE is NONE.
 function(stockade_import name header archive shared)
@@ -46,19 +48,6 @@ function(stockade_import name header archive shared)
   add_library(dep::${name} UNKNOWN IMPORTED GLOBAL)
   set_target_properties(dep::${name} PROPERTIES
     IMPORTED_LOCATION ${${name}_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${${name}_INCLUDE_DIR})
-endfunction()
-
-# stockade_module(NAME FOLDERS dir... USES target...): the sources in those folders as the
-# static library stockade_NAME. USES is the list of what the folder may depend on.
-function(stockade_module name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;USES")
-  list(TRANSFORM arg_FOLDERS APPEND /*.cpp)
-  file(GLOB sources CONFIGURE_DEPENDS ${arg_FOLDERS})
-  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
-  add_library(stockade_${name} STATIC ${sources})
-  target_include_directories(stockade_${name} PUBLIC ${PROJECT_SOURCE_DIR})
-  target_link_libraries(stockade_${name} PUBLIC ${arg_USES})
-  set_property(GLOBAL APPEND PROPERTY STOCKADE_MODULES stockade_${name})
 endfunction()
 
 stockade_import(yajl yajl/yajl_gen.h yajl_s yajl)

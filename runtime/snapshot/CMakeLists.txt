@@ -1,4 +1,4 @@
-stockade_module(snapshot FOLDERS . USES stockade_policy stockade_sys)
+stockade_module(snapshot FOLDERS . USES stockade_jail stockade_policy stockade_sys)
 
 # Not a module: libarchive is shared, and stays out of the static runtime.
 stockade_import(archive archive.h NONE archive)
