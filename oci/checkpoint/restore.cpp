@@ -223,7 +223,7 @@ Restored restore(const Settings& settings, const Prepared& prepared, const Conta
     Fd terminal;
     {
         criu::Session session(launch);
-        if (supervision.holds_setup)
+        if (supervision.waits_before_setup)
             supervision.on_setup_started(sys::Process::open(session.pid()));
         add_cgroup_roots(session.pid(), options);
         session.run(options, [&](criu::Notice& notice) {

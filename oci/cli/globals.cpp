@@ -42,7 +42,7 @@ std::span<const Flag> global_flags() {
 }
 
 void configure_log(const Arguments& globals, bool runc_format) {
-    log::Settings settings{.debug = globals.is_on("debug"), .hold_warnings = runc_format};
+    log::Settings settings{.debug = globals.is_on("debug"), .defer_warnings = runc_format};
     if (globals.choice("log-format", {"text", "json"}) == "json") {
         settings.format = log::Format::json;
     } else if (runc_format) {

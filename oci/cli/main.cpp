@@ -107,7 +107,7 @@ int main(int argc, char** argv) {
     int failure_status = 1;
     try {
         const int status = stockade::cli::dispatch(argc, argv, failure_status);
-        log::release_warnings();
+        log::flush_warnings();
         return status;
     } catch (const std::exception& error) {
         log::write(log::Level::error, error.what());

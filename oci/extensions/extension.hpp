@@ -20,7 +20,7 @@ namespace stockade::jail {
 struct Plan;
 }
 namespace stockade::library {
-class Extension;
+class JailSetup;
 }
 namespace stockade::sys {
 struct ThreadStatus;
@@ -129,7 +129,7 @@ struct Extension {
     void (*release)(const Container&) = nullptr;
 
     // `stockade jail --KEY WORDS`. It changes the config, or returns what the library cannot do.
-    std::unique_ptr<library::Extension> (*plan_jail)(const Settings&, const std::string& words,
+    std::unique_ptr<library::JailSetup> (*plan_jail)(const Settings&, const std::string& words,
                                                      JailConfig&) = nullptr;
 
     Examiner inspect;

@@ -29,7 +29,7 @@ Created create(const Settings& settings, const CreateRequest& request,
     Prepared prepared = prepare(settings, request);
     if (foreground != nullptr) {
         // A signal that ended us from here on would leave the container behind.
-        foreground->hold_signals();
+        foreground->block_signals();
         if (prepared.plan.program && !prepared.plan.program->terminal) foreground->offer_pipes();
     }
     prepared.record.streams = name_streams();

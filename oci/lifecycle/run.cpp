@@ -34,7 +34,7 @@ int run(const Settings& settings, const RunRequest& request) {
 
     foreground.attach(std::move(created.terminal));
     launch();
-    log::release_warnings();
+    log::flush_warnings();
     const int status = foreground.await(container.record().init.pid,
                                         readiness ? readiness->socket() : FdRef(), [&] {
                                             log::attempt([&] { readiness->relay(::getpid()); });

@@ -15,6 +15,7 @@
 #include "runtime/cgroup/host.hpp"
 #include "runtime/library/obstacles.hpp"
 #include "runtime/seccomp/builtin.hpp"
+#include "runtime/sys/child_task.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/passwd.hpp"
 #include "runtime/sys/self.hpp"
@@ -48,7 +49,7 @@ Diagnosis try_kernel(const Settings&) {
 }
 
 Diagnosis try_seccomp(const Settings&) {
-    const std::string failure = library::failure_in_child([] {
+    const std::string failure = sys::failure_in_child([] {
         sys::check(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "set no_new_privs");
         sys::load_seccomp_filter(seccomp::builtin_filter(seccomp::Builtin::ordinary).program, 0);
         if (::unshare(0) == 0) throw Error("a filter has no effect");

@@ -11,22 +11,22 @@ namespace stockade::jail {
 
 struct Message {
     enum class Kind : std::int32_t {
-        go,  // The supervisor's only word: the answer to each request, perhaps with a descriptor.
+        go,  // The supervisor's reply to every request, perhaps with a descriptor.
 
         // Requests, after which the child waits.
-        need_maps,          // Write my id maps.
-        need_source,        // Open the path `text`, which I may not reach.
+        need_maps,          // Write the child's id maps.
+        need_source,        // Open the path `text`, which the child may not access.
         need_mapped_mount,  // Make the id-mapped mount number `value`.
         need_overlay,       // Make the root's overlay.
         listener,           // Take the listener of filter `text`: attached, or descriptor `value`.
         mounted,            // Set the limits, and run the hooks.
         confined,           // Every layer is applied.
 
-        // News.
+        // Notifications, which get no reply.
         forked,    // The jailed process has PID `value`.
         terminal,  // The master is attached.
-        status,    // My procfs status file is attached.
-        pinned,    // The record of my Landlock rules is attached.
+        status,    // The child's procfs status file is attached.
+        pinned,    // The record of its Landlock rules is attached.
         skipped,   // `text` is the layer's name, a newline and the reason.
         log,       // `value` is the level.
         failed,
@@ -48,7 +48,7 @@ public:
     FdRef fd() const { return socket_; }
 
     // For the child. Without a descriptor these use only write and read, and allocate nothing,
-    // so that they work under nearly any seccomp filter. Overlong text is cut.
+    // so that they work under nearly any seccomp filter. Overlong text is truncated.
     void send(Message::Kind kind, int value = 0, std::string_view text = {},
               FdRef attached = {}) const;
     void await_go() const;
@@ -56,7 +56,7 @@ public:
     // For the supervisor. A child that has died is noticed by the next receive().
     void send_go(FdRef attached = {}) const;
 
-    // Nothing once the other end is closed.
+    // Returns nothing once the other end is closed.
     std::optional<Message> receive() const;
 
 private:

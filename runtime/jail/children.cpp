@@ -27,8 +27,8 @@ bool writes_to_procfs(const Plan& plan) {
     return !plan.sysctls.empty() || !plan.apparmor_profile.empty() || !plan.selinux_label.empty();
 }
 
-// A running container can see the jailed process from its first moment, so that must not inherit
-// the supervisor's descriptors, its lock among them.
+// A running container can see the jailed process as soon as it is forked, so it must not inherit
+// the supervisor's descriptors, such as its lock.
 void close_inherited(const Plan& plan, Context& context, FdRef jailed_channel) {
     context.kept.push_back(jailed_channel.get());
     if (const Barrier* barrier = context.supervision.barrier) {
@@ -47,10 +47,10 @@ void await_start(const Barrier& barrier) {
 }
 
 [[noreturn]] void run_jailed(const Plan& plan, Context& context) {
-    // Opened from the inside, the file gives ids as the plan has them, whoever reads it.
+    // The file shows ids in the user namespace of whoever opened it, so they match the plan's.
     context.supervisor.send(Kind::status, 0, {},
                             sys::open_at(context.proc, "self/status", O_RDONLY));
-    // From here on a filter may forbid getting memory.
+    // From here on a filter may forbid allocating memory.
     Launch launch(plan);
     apply(inner_stage(), plan, context);
     context.supervisor.send(Kind::confined);
@@ -64,7 +64,7 @@ void await_start(const Barrier& barrier) {
 }
 
 void run_setup(const Plan& plan, Context& context, Channel& jailed_channel) {
-    if (context.supervision.holds_setup) context.supervisor.await_go();
+    if (context.supervision.waits_before_setup) context.supervisor.await_go();
     context.proc = writes_to_procfs(plan) ? sys::open_private_procfs() : sys::open_procfs();
     apply(outer_stage(), plan, context);
     context.supervision.before_forking();
@@ -88,9 +88,9 @@ void report_failure(const Context& context, const char* message) {
 
 }  // namespace
 
-bool is_born_jailed(const Plan& plan, const Supervision& supervision) {
+bool needs_only_one_fork(const Plan& plan, const Supervision& supervision) {
     // A user namespace must exist before the PID namespace that it owns, and a time namespace
-    // takes in only children. A jail without a barrier may want a reaper as its first process.
+    // applies only to children. A jail without a barrier may want a reaper as its first process.
     const Namespaces& namespaces = plan.namespaces;
     const bool joins_user =
         std::ranges::count(namespaces.join, CLONE_NEWUSER, &Namespaces::Existing::type) != 0;
@@ -110,7 +110,7 @@ void run_children(const Plan& plan, const Supervision& supervision, Channel setu
             ::_exit(failure_status);
         }
     } catch (...) {
-        // The supervisor is gone, so there is nobody to tell.
+        // The supervisor has exited, so the error cannot be reported.
         ::_exit(failure_status);
     }
     ::_exit(0);

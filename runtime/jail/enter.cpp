@@ -16,14 +16,14 @@ void require_one_thread() {
 
 Report enter(const Plan& plan) {
     require_one_thread();
-    const Supervision nobody;
-    Context context{.supervision = nobody, .proc = sys::open_procfs()};
+    const Supervision unsupervised;
+    Context context{.supervision = unsupervised, .proc = sys::open_procfs()};
     apply(outer_stage(), plan, context);
-    // Opened in the user namespace, the file gives ids as the plan has them.
+    // The file shows ids in the user namespace of whoever opened it, so they match the plan's.
     const Fd status = sys::open_at(context.proc, "self/status", O_RDONLY);
     apply(inner_stage(), plan, context);
     verify(plan, sys::parse_thread_status(sys::read_all(status, "our status")), context.report);
-    // Anything longer does not fit.
+    // getcwd fails for any directory but "/", since no other path fits.
     char cwd[sizeof "/"];
     if (::getcwd(cwd, sizeof cwd) == nullptr) {
         context.report.record("cwd", Report::Outcome::failed, "the working directory is not '/'");

@@ -5,7 +5,7 @@
 
 namespace stockade::jail {
 
-// Throws if the calling process has another thread, which no layer would reach.
+// Throws if the calling process has another thread, to which the layers would not apply.
 void require_one_thread();
 
 // Applies a plan to the calling process, which keeps its descriptors. The plan can have no program,

@@ -21,11 +21,11 @@ Fd duplicate(FdRef file) {
 }
 
 // A pipe is given to the child's user, and /dev/null is reopened inside the jail.
-bool can_be_handed_over(const struct stat& stream) {
+bool can_be_inherited(const struct stat& stream) {
     return S_ISFIFO(stream.st_mode) || (S_ISCHR(stream.st_mode) && stream.st_rdev == makedev(1, 3));
 }
 
-// False if the stream takes no more.
+// Returns false if the stream is closed or broken.
 bool write_output(int stream, std::string_view bytes) {
     while (!bytes.empty()) {
         const ssize_t count = ::write(stream, bytes.data(), bytes.size());
@@ -40,7 +40,7 @@ bool write_output(int stream, std::string_view bytes) {
     return true;
 }
 
-// Reaps the orphans that have come to us too.
+// Returns the wait status of `child`, if it has exited. Orphans reparented to us are reaped too.
 std::optional<int> reap_children(pid_t child) {
     int status = 0;
     for (pid_t ended = 0; (ended = ::waitpid(-1, &status, WNOHANG)) != 0;) {
@@ -51,13 +51,13 @@ std::optional<int> reap_children(pid_t child) {
 
 }  // namespace
 
-// After a failure, what was logged into a pipe is still there.
+// After a failure, the pipes may still contain log lines.
 Foreground::~Foreground() {
-    take_back_streams();
+    restore_streams();
     drain_output();
 }
 
-void Foreground::hold_signals() {
+void Foreground::block_signals() {
     if (signals_) return;
     sigset_t all;
     ::sigfillset(&all);
@@ -68,10 +68,10 @@ void Foreground::hold_signals() {
 void Foreground::offer_pipes() {
     for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; ++stream) {
         const struct stat status = sys::status_of(FdRef(stream));
-        if (can_be_handed_over(status)) continue;
-        set_aside_[stream] = duplicate(FdRef(stream));
+        if (can_be_inherited(status)) continue;
+        saved_streams_[stream] = duplicate(FdRef(stream));
         // One pipe keeps the order of output and errors that go to one place.
-        const FdRef output = set_aside_[STDOUT_FILENO];
+        const FdRef output = saved_streams_[STDOUT_FILENO];
         if (stream == STDERR_FILENO && output && sys::same_file(status, sys::status_of(output))) {
             sys::check(::dup2(STDOUT_FILENO, stream), "relay descriptor {}", stream);
             continue;
@@ -84,15 +84,15 @@ void Foreground::offer_pipes() {
     }
 }
 
-void Foreground::take_back_streams() {
+void Foreground::restore_streams() {
     for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; ++stream) {
-        if (const Fd own = std::move(set_aside_[stream])) ::dup2(own.get(), stream);
+        if (const Fd own = std::move(saved_streams_[stream])) ::dup2(own.get(), stream);
     }
 }
 
 void Foreground::attach(Fd terminal) {
-    hold_signals();
-    take_back_streams();
+    block_signals();
+    restore_streams();
     terminal_ = std::move(terminal);
     if (!terminal_) return;
     sys::check(::fcntl(terminal_.get(), F_SETFL, O_NONBLOCK), "set up the terminal");
@@ -109,7 +109,7 @@ void Foreground::attach(Fd terminal) {
 }
 
 int Foreground::await(pid_t child, FdRef other, const std::function<FdRef()>& serve) {
-    // Not earlier, so that Ctrl-C is still a signal while hooks run.
+    // Raw mode starts only now, so that Ctrl-C still sends a signal while hooks run.
     if (own_terminal_.get() == STDIN_FILENO) raw_mode_.emplace(own_terminal_);
     // It may have ended before we blocked SIGCHLD.
     std::optional<int> status = reap_children(child);
@@ -165,7 +165,7 @@ void Foreground::read_input() {
     } else if (count == 0 || (errno != EAGAIN && errno != EINTR)) {
         input_ended_ = true;
         if (terminal_) {
-            input_ = "\x04";  // A terminal has no end, only this key.
+            input_ = "\x04";  // Ctrl-D is how a terminal signals the end of input.
         } else {
             relayed_[STDIN_FILENO].reset();
         }
@@ -181,7 +181,7 @@ void Foreground::write_input() {
     }
 }
 
-// A pipe breaks when our stream does. What a terminal's reader no longer wants is dropped.
+// If our stream breaks, the child's pipe is closed too, but its terminal's output is discarded.
 bool Foreground::copy_output(int stream) {
     char chunk[chunk_size];
     const ssize_t count = ::read(relayed_[stream].get(), chunk, sizeof chunk);

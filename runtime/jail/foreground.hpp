@@ -11,8 +11,8 @@
 
 namespace stockade::jail {
 
-// Stands in for a jailed child of ours: passes on our signals, and connects its terminal or its
-// standard streams to ours.
+// Runs a jailed child in the foreground: forwards our signals to it, and relays between its
+// terminal or standard streams and ours.
 class Foreground {
 public:
     enum class Signals {
@@ -27,9 +27,9 @@ public:
     Foreground& operator=(const Foreground&) = delete;
     ~Foreground();
 
-    // From now on our signals are kept for the child. They stay blocked afterwards, so that a
-    // late one cannot cut the clean-up short.
-    void hold_signals();
+    // Blocks all signals, which await() then forwards. They stay blocked afterwards, so that a
+    // late one cannot interrupt the clean-up.
+    void block_signals();
 
     // Until attach(), pipes take the place of our streams, for a child without a terminal to
     // inherit. Through /dev/stdout and the like it could otherwise reopen our files and terminal
@@ -44,7 +44,7 @@ public:
     int await(pid_t child, FdRef other = {}, const std::function<FdRef()>& serve = {});
 
 private:
-    void take_back_streams();
+    void restore_streams();
     std::optional<int> take_signal(pid_t child);
     void read_input();
     void write_input();
@@ -57,9 +57,9 @@ private:
     Fd terminal_peer_;
     FdRef own_terminal_;
     std::optional<sys::RawMode> raw_mode_;
-    Fd set_aside_[3];    // Our own streams, while pipes are in their place.
-    Fd relayed_[3];      // For each stream that we relay, our end of the pipe or terminal.
-    std::string input_;  // Read from us, and not yet taken by the child.
+    Fd saved_streams_[3];  // Our own streams, while pipes are in their place.
+    Fd relayed_[3];        // For each stream that we relay, our end of the pipe or terminal.
+    std::string input_;    // Read from us, and not yet taken by the child.
     bool input_ended_ = false;
 };
 

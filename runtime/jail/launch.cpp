@@ -31,7 +31,7 @@ std::string machine_name(unsigned machine) {
     return fmt::format("ELF machine {}", machine);
 }
 
-// Empty if it cannot be read, as under a filter: the explanation is only an extra.
+// Empty if a filter or anything else prevents the read, since the explanation is optional.
 std::string read_at(FdRef file, std::uint64_t offset, size_t size) {
     std::string bytes(size, '\0');
     const ssize_t count = ::pread(file.get(), bytes.data(), size, static_cast<off_t>(offset));

@@ -6,7 +6,7 @@
 
 namespace stockade::jail {
 
-// The final execve, with its arguments laid out ahead of time.
+// The final execve, with its arguments allocated before any filter is loaded.
 class Launch {
 public:
     explicit Launch(const Plan& plan);

@@ -12,12 +12,12 @@
 
 namespace stockade::jail {
 
-// What the layers hand on to each other inside the process that is being jailed.
+// The state that the layers share inside the process that is being jailed.
 struct Context {
     struct NamespaceCheck {
         sys::NamespaceKind kind;
         ino_t id;
-        bool joined;  // We must end up in it; otherwise we must have left it.
+        bool joined;  // True if we must be in this namespace, false if we must have left it.
     };
 
     // Records that a layer was left out, and why.
@@ -42,12 +42,12 @@ struct Context {
     std::string program_path;  // Where args[0] was found.
 };
 
-// One independent step of a jail. It knows neither its position nor what its failure leads to.
+// One independent step of a jail. The pipeline decides its position and handles its failure.
 struct Layer {
     std::string_view name;
     bool (*wanted)(const Plan&);
     void (*apply)(const Plan&, Context&);
-    // Asks the kernel instead of trusting that apply() returned. Throws on a mismatch.
+    // Checks the result against the kernel's own view. Throws on a mismatch.
     void (*verify)(const Plan&, const sys::ThreadStatus&) = nullptr;
 };
 

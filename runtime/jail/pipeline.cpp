@@ -9,7 +9,7 @@ namespace {
 
 using namespace layers;
 
-// The order of the jail. Each comment says why a layer stands where it does.
+// The order of the jail. Each comment says why a layer has its position.
 constexpr const Layer* outer[] = {
     &oom_score,          // Lowering it needs the host's privilege,
     &limit_ceilings,     // and so does raising a hard limit.
@@ -21,7 +21,7 @@ constexpr const Layer* outer[] = {
     &cgroups,            // Before any descendant exists,
     &cpu_affinity,       //
     &inner_namespaces,   // and before the cgroup namespace takes its root from it.
-    &clock_offsets,      // They freeze when the first process enters.
+    &clock_offsets,      // They cannot change once a process has entered.
     &running_root,       //
 };
 
@@ -45,11 +45,11 @@ constexpr const Layer* inner[] = {
     &isolation_check,      //
     &scheduling,           // Needs the cpuset and the capabilities.
     &personality,          //
-    &apparmor,             // Labels bind to the next execve, which must not be a hook's.
+    &apparmor,             // Labels apply to the next execve, which must not be a hook's.
     &selinux,              //
     &last_user_namespace,  // Ends our privilege over the host.
     &no_new_privs,         //
-    &groups,               // Reads procfs, which Landlock may close.
+    &groups,               // Reads procfs, which Landlock may deny.
     &landlock_rules,       // Forbids mounts; needs no_new_privs or privilege.
     &descriptors,          // No host directory may be reachable as the cwd or the program.
     &resource_limits,      // A low one would break what came before.
@@ -57,7 +57,7 @@ constexpr const Layer* inner[] = {
     &signals,              // Changing the user clears the parent-death signal.
     &program,              // Looked up with the final rights.
     &seccomp_filters,      // So late that a profile need not allow our own calls.
-    &capabilities,         // The last privilege goes.
+    &capabilities,         // Drops the last privilege.
 };
 
 template <class Visit>

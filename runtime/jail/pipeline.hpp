@@ -10,7 +10,7 @@ namespace stockade::jail {
 
 using Stage = std::span<const Layer* const>;
 
-// A new PID or time namespace holds only the children of the process that made it, so the
+// A new PID or time namespace contains only the children of the process that made it, so the
 // pipeline has two stages, with a fork between them.
 Stage outer_stage();
 Stage inner_stage();

@@ -1,5 +1,5 @@
-// All that a jail is to be, decided before the first fork. A plan holds flags, masks and finished
-// programs: no text to parse and no descriptor. What is empty or absent is left as it is.
+// The full description of a jail, decided before the first fork. A plan contains flags, masks and
+// compiled filters, but no text to parse and no descriptor. An empty field changes nothing.
 #pragma once
 
 #include <sys/types.h>
@@ -34,9 +34,9 @@ struct Namespaces {
 
     int create = 0;  // CLONE_NEW* flags
     std::vector<Existing> join;
-    int enter = 0;  // Those to share with a running jail, for exec.
+    int enter = 0;  // For exec: the namespaces of the running jail to enter.
     IdMaps maps;
-    // Of a user namespace that root enters only once it has built the jail, and that owns nothing.
+    // Root enters a user namespace with these maps after building the jail, so it owns nothing.
     IdMaps last_maps;
     std::vector<ClockOffset> clock_offsets;
 };
@@ -171,11 +171,11 @@ struct Program {
     std::array<std::uint64_t, 2> launch_cookie{};
 };
 
-// Something asked for that the plan changes or leaves out. It ends up in the report.
+// Says that the plan changes or omits something that was asked for. It goes into the report.
 struct Note {
     std::string layer;
     std::string text;
-    bool warn = true;  // Also worth a line in the log.
+    bool warn = true;  // Also logged as a warning.
 };
 
 struct Plan {
@@ -199,7 +199,7 @@ struct Plan {
     std::vector<landlock::Ruleset> landlock;
     std::optional<User> user;
     sys::CapabilitySets capabilities;
-    // In the order of loading, so each must allow what the later ones need to be loaded.
+    // In the order of loading, so each must allow the calls that load the later ones.
     std::vector<seccomp::Filter> filters;
 
     std::optional<Program> program;

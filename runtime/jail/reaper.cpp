@@ -12,10 +12,10 @@
 namespace stockade::jail {
 namespace {
 
-// It has no filter, so the jail must not get at it: it is undumpable and takes no signal.
-void keep_watch(int lifeline) {
+// The reaper has no filter, so the jail must not control it. It is undumpable and blocks signals.
+void reap_until_closed(int link) {
     sys::check(::prctl(PR_SET_DUMPABLE, 0), "set the dumpable flag");
-    sys::close_descriptors(0, {&lifeline, 1});
+    sys::close_descriptors(0, {&link, 1});
     sys::check(::chdir("/"), "enter '/'");
     sys::set_capabilities({});
     sigset_t all;
@@ -24,7 +24,7 @@ void keep_watch(int lifeline) {
     // The kernel then reaps each orphan for us.
     std::signal(SIGCHLD, SIG_IGN);
     char byte = 0;
-    sys::retry([&] { return ::read(lifeline, &byte, 1); });
+    sys::retry([&] { return ::read(link, &byte, 1); });
 }
 
 }  // namespace
@@ -33,21 +33,21 @@ void Reaper::start() const {
     const sys::Process reaper = sys::fork_process(CLONE_PARENT);
     if (!reaper) {
         try {
-            keep_watch(lifeline_.second.get());
+            reap_until_closed(link_.second.get());
         } catch (...) {
             ::_exit(1);
         }
         ::_exit(0);
     }
-    send_process(lifeline_.second, reaper);
+    send_process(link_.second, reaper);
 }
 
 Reaper::~Reaper() {
     log::attempt([this] {
-        const sys::Process reaper = receive_process(lifeline_.first);
-        // A process in uninterruptible sleep could hold the namespace for ever.
-        constexpr int patience_ms = 5000;
-        if (reaper && reaper.signal(SIGKILL) && reaper.await_exit(patience_ms)) reaper.reap();
+        const sys::Process reaper = receive_process(link_.first);
+        // A process in uninterruptible sleep could keep the namespace alive for ever.
+        constexpr int timeout_ms = 5000;
+        if (reaper && reaper.signal(SIGKILL) && reaper.await_exit(timeout_ms)) reaper.reap();
     });
 }
 

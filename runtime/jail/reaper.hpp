@@ -5,11 +5,11 @@
 
 namespace stockade::jail {
 
-// PID 1 of a jail that runs an ordinary program, which as PID 1 would ignore SIGTERM and collect
-// zombies. It ends with this object or with our process, and takes the whole namespace along.
+// PID 1 of a jail. An ordinary program is unfit for that: it would ignore SIGTERM and leave
+// zombies. The reaper exits with this object or with our process, which kills the whole namespace.
 class Reaper {
 public:
-    Reaper() : lifeline_(sys::make_socket_pair()) {}
+    Reaper() : link_(sys::make_socket_pair()) {}
     Reaper(const Reaper&) = delete;
     Reaper& operator=(const Reaper&) = delete;
     // Waits until the namespace is empty, so our own children in it must have been reaped.
@@ -19,10 +19,11 @@ public:
     void start() const;
 
 private:
-    sys::SocketPair lifeline_;  // Our end, and the reaper's.
+    sys::SocketPair link_;  // Our end, and the reaper's.
 };
 
-// A child tells its parent of a sibling that it has forked. The answer is empty until it has.
+// A child passes a sibling that it has forked to their parent. Receiving does not wait, and gives
+// an empty Process if none was sent.
 void send_process(FdRef socket, const sys::Process& process);
 sys::Process receive_process(FdRef socket);
 

@@ -13,7 +13,7 @@ class Writer;
 
 namespace stockade::jail {
 
-// What became of each layer that a plan wanted, in the order of the pipeline.
+// The outcome of each layer that a plan wanted, in the order of the pipeline.
 struct Report {
     enum class Outcome { applied, skipped, failed };
     struct Entry {

@@ -54,9 +54,9 @@ void move_net_devices(const Plan& plan, const sys::Process& jailed) {
     }
 }
 
-// Programs reopen /dev/stdout, which only a pipe's owner may. A file or a device of the host is
-// never given away, and neither is a pipe that is not ours to give.
-void hand_over_pipes(const sys::Process& jailed) {
+// Programs reopen /dev/stdout, which only a pipe's owner may. Files and devices of the host keep
+// their owner, and so does a pipe that we may not chown.
+void chown_pipes(const sys::Process& jailed) {
     std::optional<uid_t> owner;
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {
         const struct stat stream = sys::status_of(FdRef(fd));
@@ -71,18 +71,18 @@ void hand_over_pipes(const sys::Process& jailed) {
 }  // namespace
 
 Spawned::Child::~Child() {
-    if (!process || !ours_to_end) return;
+    if (!process || !needs_killing) return;
     log::attempt([this] {
         channel = {};
         process.signal(SIGKILL);
-        // A frozen process cannot die yet; whoever removes its cgroup ends it.
-        constexpr int patience_ms = 2000;
-        if (process.await_exit(patience_ms)) reap();
+        // A frozen process cannot exit yet. It is thawed when its cgroup is removed.
+        constexpr int timeout_ms = 2000;
+        if (process.await_exit(timeout_ms)) reap();
     });
 }
 
 int Spawned::Child::reap() {
-    ours_to_end = false;
+    needs_killing = false;
     return process.reap();
 }
 
@@ -91,10 +91,10 @@ Spawned::Spawned(const Plan& plan, Supervision& supervision)
     for (const Note& note : plan.notes) {
         if (note.warn) log::warn("{}", note.text);
     }
-    // The spec wants this one before the cgroup is joined, which the fork itself may do.
+    // The spec wants this affinity set before the cgroup is joined, which the fork itself may do.
     if (!plan.scheduling.initial_cpus.empty()) sys::set_cpu_affinity(plan.scheduling.initial_cpus);
 
-    if (is_born_jailed(plan, supervision)) {
+    if (needs_only_one_fork(plan, supervision)) {
         fork_child(jailed_, CLONE_NEWPID, {});
         supervision.on_forked(jailed_.process);
     } else {
@@ -103,7 +103,7 @@ Spawned::Spawned(const Plan& plan, Supervision& supervision)
 
     serve(jailed_, Kind::confined);
     verify_confinement();
-    if (plan.program && !plan.program->terminal) hand_over_pipes(jailed_.process);
+    if (plan.program && !plan.program->terminal) chown_pipes(jailed_.process);
 }
 
 void Spawned::fork_child(Child& child, int namespaces, Channel next) {
@@ -115,14 +115,14 @@ void Spawned::fork_child(Child& child, int namespaces, Channel next) {
         run_children(plan_, supervision_, Channel(std::move(link.second)), std::move(next));
     }
     child.channel = Channel(std::move(link.first));
-    if (supervision_.holds_setup) {
+    if (supervision_.waits_before_setup) {
         supervision_.on_setup_started(child.process);
         child.channel.send_go();
     }
 }
 
 void Spawned::fork_through_setup() {
-    // A channel each, so that the jailed process need not wait for the other to finish speaking.
+    // Each child has its own channel, so that their messages need no ordering.
     sys::SocketPair link = sys::make_socket_pair();
     jailed_.channel = Channel(std::move(link.first));
     Child setup;
@@ -136,20 +136,20 @@ void Spawned::fork_through_setup() {
 
 void Spawned::release() {
     jailed_.channel.send_go();
-    // The channel is closed on exec, so its end means that the program runs.
+    // The channel is closed on exec, so end-of-file means that the program runs.
     while (supervision_.barrier == nullptr) {
         auto message = jailed_.channel.receive();
         if (!message) break;
         handle(jailed_, *message);
     }
-    jailed_.ours_to_end = false;
+    jailed_.needs_killing = false;
 }
 
 Message Spawned::serve(Child& child, Kind last) {
     for (;;) {
         supervision_.before_listening(child.channel.fd());
         auto message = child.channel.receive();
-        if (!message) throw_death(child);
+        if (!message) throw_unexpected_exit(child);
         if (message->kind == last) return std::move(*message);
         handle(child, *message);
     }
@@ -201,13 +201,13 @@ void Spawned::handle(const Child& child, Message& message) {
     }
 }
 
-void Spawned::throw_death(Child& child) {
-    // It may have lost its channel without dying.
-    constexpr int patience_ms = 2000;
-    if (!child.process.await_exit(patience_ms)) throw Error("the container's set-up fell silent");
+void Spawned::throw_unexpected_exit(Child& child) {
+    // It may have closed its channel without exiting.
+    constexpr int timeout_ms = 2000;
+    if (!child.process.await_exit(timeout_ms)) throw Error("the container's set-up fell silent");
     const int status = child.reap();
-    std::string cause = supervision_.explain_death();
-    // A process that may not even exit crashes instead.
+    std::string cause = supervision_.explain_exit();
+    // If the filter denies exit too, libc crashes the process instead.
     const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
     if (signal == SIGSYS || (signal == SIGSEGV && !plan_.filters.empty())) {
         cause = "its seccomp profile must allow read, write, close and execve";

@@ -8,7 +8,7 @@
 
 namespace stockade::jail {
 
-// A child of ours that has been put into a jail, and waits just short of its program.
+// A child of ours that has been jailed, and waits before executing its program.
 // It is killed with this object unless it has been released.
 class Spawned {
 public:
@@ -20,7 +20,7 @@ public:
     // The master of its terminal, if the plan has one.
     Fd take_terminal() { return std::move(terminal_); }
 
-    // Lets it go on to the barrier if there is one, or else to its program, in which case this
+    // Lets it continue to the barrier if there is one, or else to its program, in which case this
     // throws if the program cannot be executed.
     void release();
 
@@ -34,7 +34,7 @@ private:
 
         sys::Process process;
         Channel channel;
-        bool ours_to_end = true;
+        bool needs_killing = true;
     };
 
     // Forks into new `namespaces`. `next` is the channel for the process that the child forks.
@@ -43,7 +43,7 @@ private:
     // Answers a child until it sends `last`, and returns that message.
     Message serve(Child& child, Message::Kind last);
     void handle(const Child& child, Message& message);
-    [[noreturn]] void throw_death(Child& child);
+    [[noreturn]] void throw_unexpected_exit(Child& child);
     void verify_confinement();
 
     const Plan& plan_;

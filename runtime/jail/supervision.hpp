@@ -11,14 +11,14 @@ class Process;
 
 namespace stockade::jail {
 
-// Holds a jailed process back from its program until another command releases it.
+// Makes a jailed process wait before its execve, until another command releases it.
 struct Barrier {
     Fd start;   // The process reads one byte from here.
-    Fd result;  // It writes here why the launch failed; a launch closes it.
+    Fd result;  // It writes the error here if execve fails. Success closes it.
 };
 
-// What lies outside the jail, such as cgroups and hooks, as the pipeline sees it: a few facts,
-// and calls at fixed points. A call that throws fails the set-up.
+// The pipeline's interface to what is outside the jail, such as cgroups and hooks: a few settings,
+// and callbacks at fixed points. A call that throws fails the set-up.
 class Supervision {
 public:
     Supervision() = default;
@@ -29,11 +29,11 @@ public:
     FdRef cgroup;                           // A v2 directory to start in.
     const sys::Process* running = nullptr;  // The jail that Namespaces::enter refers to.
     const Barrier* barrier = nullptr;
-    bool holds_setup = false;   // Nothing happens until on_setup_started() has returned.
-    bool holds_mounts = false;  // The root is not entered until on_mounted() has returned.
-    bool foreground = false;    // The jailed process dies with the supervisor.
-    bool keeps_pins = false;    // on_pinned() is to be called.
-    bool lenient = false;       // A failed verification is only reported.
+    bool waits_before_setup = false;  // Nothing happens until on_setup_started() has returned.
+    bool waits_after_mounts = false;  // The root is not entered until on_mounted() has returned.
+    bool foreground = false;          // The jailed process dies with the supervisor.
+    bool keeps_pins = false;          // on_pinned() is to be called.
+    bool lenient = false;             // A failed verification is only reported.
 
     // In the supervisor, in this order.
     virtual void on_setup_started(const sys::Process& /*setup*/) {}
@@ -44,8 +44,8 @@ public:
                              FdRef /*listener*/) {}
     // Before each wait for a child's next message, which will make `channel` readable.
     virtual void before_listening(FdRef /*channel*/) {}
-    // What may have killed a child that died without a word.
-    virtual std::string explain_death() { return {}; }
+    // The likely cause, if a child exits without sending a message.
+    virtual std::string explain_exit() { return {}; }
 
     // In the children, in this order.
     virtual void join_cgroups() const {}

@@ -19,7 +19,7 @@ namespace {
 namespace ll = sys::landlock;
 using Outcome = JailReport::Outcome;
 
-bool holds(int capability) {
+bool has_capability(int capability) {
     return (sys::current_capabilities().effective & sys::capability_bit(capability)) != 0;
 }
 
@@ -31,7 +31,7 @@ std::optional<jail::User> other_user(const JailConfig& config) {
         throw Error("user {}:{} is not an unprivileged user", uid, gid);
     }
     if (uid == ::geteuid() && gid == ::getegid()) return std::nullopt;
-    if (!holds(CAP_SETUID) || !holds(CAP_SETGID)) {
+    if (!has_capability(CAP_SETUID) || !has_capability(CAP_SETGID)) {
         throw Error("only root can be mapped to user {}:{}", uid, gid);
     }
     return jail::User{uid, gid};
@@ -119,7 +119,7 @@ private:
         if (plan_.program) {
             add_namespace(CLONE_NEWPID, "pid-namespace", obstacles_.pid);
         } else if (::getpid() == 2 && ::getppid() == 0) {
-            // Only the spawner's reaper came before us.
+            // PID 1 is the reaper of spawn(), so the namespace is our own.
             applied("pid-namespace");
         } else {
             skipped("pid-namespace", "a process cannot move itself into one");
@@ -139,9 +139,9 @@ private:
         applied("root");
     }
 
-    // Landlock stands in for what it can of the namespaces that the jail lacks.
+    // Where the jail lacks a namespace, Landlock provides as much of its protection as it can.
     void add_landlock() {
-        if (has(CLONE_NEWNS) && has(CLONE_NEWPID) && !cuts_network_by_filter()) return;
+        if (has(CLONE_NEWNS) && has(CLONE_NEWPID) && !blocks_network_by_filter()) return;
         landlock::Ruleset ruleset{.origin = "the jail", .kernel_abi = ll::kernel_abi()};
         const ll::Access scopes = ll::rights_of(ruleset.kernel_abi).scopes;
         if (!has(CLONE_NEWNS) && ruleset.kernel_abi == 0) {
@@ -158,19 +158,21 @@ private:
             ruleset.handled.scopes |= ll::scope_signal;
             applied("landlock-signals");
         }
-        if (cuts_network_by_filter()) ruleset.handled.scopes |= scopes & ll::scope_abstract_socket;
+        if (blocks_network_by_filter())
+            ruleset.handled.scopes |= scopes & ll::scope_abstract_socket;
         if (ruleset.handled.any()) plan_.landlock.push_back(std::move(ruleset));
     }
 
-    // Landlock's rules only add, so it cannot keep a part of a writable folder read-only.
+    // Landlock's rules can only grant access, so it cannot keep a part of a writable folder
+    // read-only.
     void note_writable_read_only_binds() {
         using enum ResolvedMount::Kind;
         std::vector<std::string> writable;
         for (const ResolvedMount& inner : mounts_) {
-            const auto opens_it = [&](const ResolvedMount& outer) {
+            const auto makes_it_writable = [&](const ResolvedMount& outer) {
                 return outer.kind == bind && sys::is_within(inner.source, outer.source);
             };
-            if (inner.kind == readonly_bind && std::ranges::any_of(mounts_, opens_it)) {
+            if (inner.kind == readonly_bind && std::ranges::any_of(mounts_, makes_it_writable)) {
                 writable.push_back(fmt::format("'{}'", text::printable(inner.source)));
             }
         }
@@ -179,13 +181,13 @@ private:
                                                text::join(writable, ", ")));
     }
 
-    bool cuts_network_by_filter() const { return !config_.share_network && !has(CLONE_NEWNET); }
+    bool blocks_network_by_filter() const { return !config_.share_network && !has(CLONE_NEWNET); }
 
     void add_privileges() {
         plan_.no_new_privs = true;
         applied("no-new-privs");
         applied("capabilities");
-        if (!has(CLONE_NEWUSER) && !holds(CAP_SETPCAP)) {
+        if (!has(CLONE_NEWUSER) && !has_capability(CAP_SETPCAP)) {
             plan_.capabilities.bounding = sys::current_bounding_set();
         }
         if (plan_.capabilities.bounding == 0) return applied("bounding-set");
@@ -198,13 +200,13 @@ private:
             throw Error("the profile vcpu is for confine_thread, not for a process");
         }
         seccomp::BuiltinOptions options{.extra_syscalls = config_.extra_syscalls,
-                                        .only_unix_sockets = cuts_network_by_filter(),
+                                        .only_unix_sockets = blocks_network_by_filter(),
                                         .notify = name_blocked};
         if (plan_.program && config_.profile == Profile::vmm) {
             options.launch_cookie = plan_.program->launch_cookie = seccomp::random_cookie();
         }
         seccomp::Filter filter = seccomp::builtin_filter(builtin_of(config_.profile), options);
-        // A program of its own could never apply it later.
+        // A separate program could not call apply_process_filter().
         if (config_.defer_filter && !plan_.program) {
             result_.deferred_filter = std::move(filter);
             return skipped("seccomp", "it is left to apply_process_filter()");

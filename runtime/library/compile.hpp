@@ -1,4 +1,4 @@
-// From a JailConfig to the plan that containers have too, and back to a report in its own terms.
+// Compiles a JailConfig to a jail::Plan, and turns the outcome into a JailReport.
 #pragma once
 
 #include <stockade/jail.hpp>
@@ -11,14 +11,14 @@ namespace stockade::library {
 
 struct Compiled {
     jail::Plan plan;
-    JailReport report;  // As it will be if every layer passes verification.
-    // What was wanted and cannot be had: each is a warning, or an error when strict.
+    JailReport report;  // Assumes that every layer passes verification.
+    // The protections that this host cannot give. Each is a warning, or an error when strict.
     std::vector<std::string> shortfalls;
     std::optional<seccomp::Filter> deferred_filter;
 };
 
 // With a program the jail is a child of ours, and without one it is this process. `name_blocked`
-// gives the filter a listener.
+// gives the filter a listener, so that blocked calls can be logged.
 Compiled compile(const JailConfig& config, const Obstacles& obstacles,
                  std::optional<jail::Program> program = {}, bool name_blocked = false);
 

@@ -118,7 +118,7 @@ JailConfig JailConfig::from_json(const std::string& text, const std::string& sou
 }
 
 std::optional<JailConfig> read_jail_config() {
-    // One that is close-on-exec was not inherited, but is something that the program has opened.
+    // A close-on-exec descriptor was not inherited: the program has opened it itself.
     if (::fcntl(jail_config_descriptor, F_GETFD) != 0) return std::nullopt;
     auto config = library::read_config(FdRef(jail_config_descriptor));
     if (config) ::close(jail_config_descriptor);
@@ -140,7 +140,7 @@ std::optional<JailConfig> read_config(FdRef file) {
 }
 
 bool is_switched_off(const JailConfig& config) {
-    // The caller of a setuid program has no say.
+    // secure_getenv keeps the caller of a setuid program from switching its jail off.
     const char* value = ::secure_getenv("STOCKADE_NO_JAIL");
     return config.no_jail || (value != nullptr && std::string_view(value) == "1");
 }

@@ -7,7 +7,7 @@
 
 namespace stockade::library {
 
-// Reads to the end. Empty if the descriptor is closed or cannot hold a config, as /dev/null cannot.
+// Reads to the end. Empty if the descriptor is closed or is not a file, pipe or socket.
 std::optional<JailConfig> read_config(FdRef file);
 
 // Whether the config or the environment switches the jail off.

@@ -6,6 +6,7 @@
 
 #include "runtime/library/compile.hpp"
 #include "runtime/library/config.hpp"
+#include "runtime/sys/child_task.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/procfs.hpp"
@@ -15,7 +16,7 @@
 namespace stockade {
 namespace {
 
-// What enter_jail leaves for the later calls. It is written while the process has one thread.
+// The state that enter_jail keeps for later calls. It is written while the process has one thread.
 struct Entered {
     bool switched_off = false;
     std::optional<seccomp::Filter> deferred_filter;
@@ -58,10 +59,10 @@ JailReport apply(const JailConfig& config, const library::Compiled& compiled) {
     return library::conclude(config, compiled, jail::enter(compiled.plan));
 }
 
-// No layer can be taken off again, so a child goes first.
-library::Compiled rehearse(const JailConfig& config) {
+// No layer can be undone, so the jail is first tried in a child.
+library::Compiled try_in_child(const JailConfig& config) {
     library::Compiled compiled = prepare(config, {});
-    const auto trial = [&] { return library::failure_in_child([&] { apply(config, compiled); }); };
+    const auto trial = [&] { return sys::failure_in_child([&] { apply(config, compiled); }); };
     std::string failure = trial();
     if (!failure.empty()) {
         compiled = prepare(config, library::find_obstacles());
@@ -79,7 +80,7 @@ JailReport enter_jail(const JailConfig& config) {
         entered().switched_off = true;
         return library::report_switched_off(config);
     }
-    const library::Compiled compiled = rehearse(config);
+    const library::Compiled compiled = try_in_child(config);
     entered() = {.deferred_filter = compiled.deferred_filter};
     return apply(config, compiled);
 }

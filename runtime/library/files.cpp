@@ -51,7 +51,7 @@ ResolvedMount resolve(const JailConfig::Mount& written) {
     return mount;
 }
 
-// Unless the host lacks the device, or the config has put something in its place.
+// Does nothing if the host lacks the device, or the config mounts something else there.
 void add_device(std::vector<ResolvedMount>& mounts, const std::string& path) {
     const auto provides = [&](const ResolvedMount& mount) {
         return mount.destination == path || (mount.is_bind() && mount.destination == "/dev");
@@ -60,7 +60,7 @@ void add_device(std::vector<ResolvedMount>& mounts, const std::string& path) {
     mounts.push_back({{Kind::bind, path, path}, true});
 }
 
-bool may_hold_devices(const ResolvedMount& mount) {
+bool may_contain_devices(const ResolvedMount& mount) {
     return mount.is_device || (mount.kind == Kind::bind && sys::is_within(mount.source, "/dev"));
 }
 
@@ -71,7 +71,7 @@ jail::Mount plan_mount(const ResolvedMount& mount) {
         planned.kind = jail::Mount::Kind::bind;
         planned.flags = MS_REC;
         std::uint64_t& set = planned.recursive_attributes.set;
-        set = MOUNT_ATTR_NOSUID | (may_hold_devices(mount) ? 0 : MOUNT_ATTR_NODEV);
+        set = MOUNT_ATTR_NOSUID | (may_contain_devices(mount) ? 0 : MOUNT_ATTR_NODEV);
         // A device stays writable all the same, but its owner can no longer change its mode.
         if (mount.kind == Kind::readonly_bind || mount.is_device) set |= MOUNT_ATTR_RDONLY;
     } else if (mount.kind == Kind::tmpfs) {
@@ -112,7 +112,7 @@ jail::Root minimal_root(const std::vector<ResolvedMount>& mounts, bool as_root) 
         if (mount.kind != Kind::proc) continue;
         root.masked_paths.push_back(mount.destination + "/keys");
         if (!as_root) continue;
-        // They tell of the host's memory, and only their mode protects them.
+        // They reveal the layout of the host's memory, and only their mode protects them.
         for (const char* name : {"/kpagecgroup", "/kpagecount", "/kpageflags", "/slabinfo",
                                  "/timer_list", "/vmallocinfo"}) {
             root.masked_paths.push_back(mount.destination + name);

@@ -17,18 +17,18 @@ std::vector<Path> on_the_host(const std::vector<Path>& rules,
     std::vector<Path> moved;
     for (const Path& rule : rules) {
         const std::string path = sys::clean_path(rule.path);
-        const ResolvedMount* holder = nullptr;
+        const ResolvedMount* enclosing = nullptr;
         for (const ResolvedMount& mount : mounts) {
             if (sys::is_within(path, mount.destination)) {
-                holder = &mount;
+                enclosing = &mount;
             } else if (mount.is_bind() && sys::is_within(mount.destination, path)) {
                 moved.push_back({mount.source, rule.access, rule.optional, rule.word});
             }
         }
-        if (holder == nullptr || !holder->is_bind()) continue;
-        const std::string below = path.substr(holder->destination.size());
-        moved.push_back(
-            {sys::clean_path(holder->source + "/" + below), rule.access, rule.optional, rule.word});
+        if (enclosing == nullptr || !enclosing->is_bind()) continue;
+        const std::string below = path.substr(enclosing->destination.size());
+        moved.push_back({sys::clean_path(enclosing->source + "/" + below), rule.access,
+                         rule.optional, rule.word});
     }
     return moved;
 }

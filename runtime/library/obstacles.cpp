@@ -5,6 +5,7 @@
 #include <sys/mount.h>
 #include <sys/prctl.h>
 
+#include "runtime/sys/child_task.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/id_maps.hpp"
@@ -50,7 +51,7 @@ void make_own_user_namespace() {
     sys::write_id_maps("self", maps);
 }
 
-// A security module may grant the namespace and yet refuse what it is for.
+// A security module may allow the namespace but deny mounts in it.
 void pivot_to_tmpfs() {
     const Fd old_root = sys::open_at(FdRef::cwd(), "/", O_PATH | O_DIRECTORY);
     sys::set_propagation(old_root, MS_PRIVATE | MS_REC);

@@ -35,7 +35,7 @@ jail::Program program_of(const std::vector<std::string>& args) {
     return program;
 }
 
-// The program is named as the jail's root would have it. Without that root it is in a source.
+// The program's path is one inside the jail. Without a new root, this finds it in a bind's source.
 std::string locate(const jail::Program& program, const JailReport& report) {
     const std::string& name = program.args.front();
     const auto in_source = [&](const std::string& path) {
@@ -63,20 +63,19 @@ void write_report(FdRef file, const JailReport& report) {
                                FdRef report_file) {
     const JailReport report = report_switched_off(config);
     write_report(report_file, report);
-    log::release_warnings();
+    log::flush_warnings();
     std::string file = locate(program, report);
     if (file.empty()) file = program.args.front();
     ::execvp(file.c_str(), text::c_strings(program.args).data());
     throw SysError(errno, "exec {}", file);
 }
 
-// A jailed child that waits just short of its program.
+// A jailed child that waits before executing its program.
 class Jailed : jail::Supervision {
 public:
-    Jailed(Compiled compiled, Extension* extension)
-        : compiled_(std::move(compiled)), extension_(extension) {
-        if (extension != nullptr) extension->adjust(compiled_.plan);
-        holds_mounts = extension != nullptr;
+    Jailed(Compiled compiled, JailSetup* setup) : compiled_(std::move(compiled)), setup_(setup) {
+        if (setup != nullptr) setup->adjust(compiled_.plan);
+        waits_after_mounts = setup != nullptr;
         foreground = true;
         lenient = true;
         if ((compiled_.plan.namespaces.create & CLONE_NEWPID) != 0) reaper_.emplace();
@@ -85,9 +84,9 @@ public:
 
     int run(const JailConfig& config, FdRef report_file) {
         write_report(report_file, conclude(config, compiled_, spawned_->report()));
-        log::release_warnings();
+        log::flush_warnings();
         jail::Foreground relay(jail::Foreground::Signals::as_shell_job);
-        relay.hold_signals();
+        relay.block_signals();
 
         spawned_->release();
         const sys::Process& process = spawned_->process();
@@ -106,7 +105,7 @@ private:
     }
 
     void on_mounted(const sys::Process& jailed) override {
-        if (extension_ != nullptr) extension_->on_mounted(jailed);
+        if (setup_ != nullptr) setup_->on_mounted(jailed);
     }
 
     void on_listener(const sys::Process&, std::string_view, FdRef listener) override {
@@ -125,7 +124,7 @@ private:
     void refuse_blocked_call() {
         seccomp_notif call{};
         if (::ioctl(listener_.get(), SECCOMP_IOCTL_NOTIF_RECV, &call) < 0) return;
-        // Each is named once, and only so many, since the program decides how many there are.
+        // Each call is logged once. The list has a limit, since the program decides what it calls.
         constexpr size_t most_names = 1024;
         std::string name = seccomp::Abi::of(call.data.arch).name_of(call.data.nr);
         if (named_.size() < most_names && std::ranges::count(named_, name) == 0) {
@@ -137,10 +136,10 @@ private:
     }
 
     Compiled compiled_;
-    Extension* extension_;
+    JailSetup* setup_;
     Fd listener_;
     std::vector<std::string> named_;
-    std::optional<jail::Reaper> reaper_;  // It can end only after the child.
+    std::optional<jail::Reaper> reaper_;  // It can exit only after the child is reaped.
     std::optional<jail::Spawned> spawned_;
 };
 
@@ -174,19 +173,19 @@ bool needs_sealed_executable() {
 }
 
 int run_jailed(const JailConfig& config, const std::vector<std::string>& args, FdRef report_file,
-               Extension* extension) {
+               JailSetup* setup) {
     const jail::Program program = program_of(args);
     if (is_switched_off(config)) run_unjailed(config, program, report_file);
 
-    // Most hosts give everything, so the host is examined only after a failure.
-    Compiled hopeful = prepare(config, {}, program);
+    // Most hosts allow every namespace, so the host is examined only after a failure.
+    Compiled full_jail = prepare(config, {}, program);
     std::optional<Jailed> jailed;
     try {
-        jailed.emplace(std::move(hopeful), extension);
+        jailed.emplace(std::move(full_jail), setup);
     } catch (const Error&) {
         const Obstacles obstacles = find_obstacles();
         if (obstacles == Obstacles{}) throw;
-        jailed.emplace(prepare(config, obstacles, program), extension);
+        jailed.emplace(prepare(config, obstacles, program), setup);
     }
     return jailed->run(config, report_file);
 }

@@ -7,13 +7,13 @@
 
 namespace stockade::library {
 
-// What the command adds to a jail that the library has no part in.
-class Extension {
+// Something that the command adds to a jail and that a JailConfig cannot express.
+class JailSetup {
 public:
-    Extension() = default;
-    Extension(const Extension&) = delete;
-    Extension& operator=(const Extension&) = delete;
-    virtual ~Extension() = default;
+    JailSetup() = default;
+    JailSetup(const JailSetup&) = delete;
+    JailSetup& operator=(const JailSetup&) = delete;
+    virtual ~JailSetup() = default;
 
     virtual void adjust(jail::Plan& plan) = 0;
     // The jailed process waits, with its namespaces and mounts made.
@@ -27,6 +27,6 @@ bool needs_sealed_executable();
 // Runs a program in a jail, passes our signals on, and returns its exit code. The report is
 // written to `report_file`, if there is one, before the program starts.
 int run_jailed(const JailConfig& config, const std::vector<std::string>& args, FdRef report_file,
-               Extension* extension = nullptr);
+               JailSetup* setup = nullptr);
 
 }  // namespace stockade::library

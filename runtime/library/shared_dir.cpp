@@ -12,9 +12,9 @@ namespace {
 
 constexpr mode_t permission_bits = 0777;
 
-// A file server has to pass the errno on, so failures leave as std::system_error.
+// A file server has to pass the errno on, so errors are thrown as std::system_error.
 template <class Action>
-auto serve(std::string_view operation, const std::string& path, const Action& action) {
+auto with_system_error(std::string_view operation, const std::string& path, const Action& action) {
     try {
         return action();
     } catch (const SysError& error) {
@@ -63,20 +63,22 @@ Descriptor::~Descriptor() {
 }
 
 SharedDir::SharedDir(const std::string& path)
-    : root_(serve("open", path, [&] {
+    : root_(with_system_error("open", path, [&] {
           refuse_nul(path);
           return sys::open_at(FdRef::cwd(), path, O_PATH | O_DIRECTORY).release();
       })) {}
 
 Descriptor SharedDir::open(const std::string& path, int flags, mode_t mode) const {
-    return serve("open", path, [&] {
+    return with_system_error("open", path, [&] {
         const bool creates = (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE;
         // Opening a FIFO would block. openat2 allows few flags beside O_PATH.
-        const int careful = (flags & O_PATH) != 0 ? 0 : O_NONBLOCK | O_NOCTTY;
-        Fd file = open_below(root_, path, flags | careful, creates ? mode & permission_bits : 0);
+        const int safety_flags = (flags & O_PATH) != 0 ? 0 : O_NONBLOCK | O_NOCTTY;
+        Fd file =
+            open_below(root_, path, flags | safety_flags, creates ? mode & permission_bits : 0);
         const mode_t type = sys::status_of(file).st_mode;
         if (!S_ISREG(type) && !S_ISDIR(type)) throw SysError(EPERM, "open a special file");
-        if (careful != 0) sys::check(::fcntl(file.get(), F_SETFL, flags), "set a file's flags");
+        if (safety_flags != 0)
+            sys::check(::fcntl(file.get(), F_SETFL, flags), "set a file's flags");
         return Descriptor(file.release());
     });
 }
@@ -86,7 +88,7 @@ Descriptor SharedDir::create(const std::string& path, mode_t mode) const {
 }
 
 void SharedDir::make_directory(const std::string& path, mode_t mode) const {
-    serve("make the directory", path, [&] {
+    with_system_error("make the directory", path, [&] {
         const Entry entry = find_entry(root_, path);
         sys::check(::mkdirat(entry.parent.get(), entry.name.c_str(), mode & permission_bits),
                    "mkdir");
@@ -94,14 +96,14 @@ void SharedDir::make_directory(const std::string& path, mode_t mode) const {
 }
 
 std::vector<std::string> SharedDir::list(const std::string& path) const {
-    return serve("list", path, [&] {
+    return with_system_error("list", path, [&] {
         return sys::list_directory(open_below(root_, path, O_RDONLY | O_DIRECTORY));
     });
 }
 
 void SharedDir::rename(const std::string& from, const std::string& to) const {
-    const Entry target = serve("rename to", to, [&] { return find_entry(root_, to); });
-    serve("rename", from, [&] {
+    const Entry target = with_system_error("rename to", to, [&] { return find_entry(root_, to); });
+    with_system_error("rename", from, [&] {
         const Entry source = find_entry(root_, from);
         sys::check(::renameat(source.parent.get(), source.name.c_str(), target.parent.get(),
                               target.name.c_str()),
@@ -110,7 +112,7 @@ void SharedDir::rename(const std::string& from, const std::string& to) const {
 }
 
 void SharedDir::remove(const std::string& path) const {
-    serve("remove", path, [&] {
+    with_system_error("remove", path, [&] {
         const Entry entry = find_entry(root_, path);
         const auto unlink = [&](int flags) {
             return ::unlinkat(entry.parent.get(), entry.name.c_str(), flags);

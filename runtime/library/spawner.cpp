@@ -32,38 +32,38 @@ struct Child::State {
 namespace {
 
 // What the first child needs to put a second into a new PID namespace.
-struct Handover {
+struct NamespaceSetup {
     const jail::Reaper& reaper;
     sys::SocketPair link = sys::make_socket_pair();
 };
 
 // Returns in the second child, after the first has told us which that is.
 void move_to_pid_namespace(const void* context) {
-    const auto& handover = *static_cast<const Handover*>(context);
+    const auto& setup = *static_cast<const NamespaceSetup*>(context);
     if (library::needs_user_namespace()) {
         const jail::IdMaps maps = library::own_id_maps();
         sys::check(::unshare(CLONE_NEWUSER), "make a user namespace");
         sys::write_id_maps("self", maps);
     }
     sys::check(::unshare(CLONE_NEWPID), "make a PID namespace");
-    handover.reaper.start();
+    setup.reaper.start();
     const sys::Process second = sys::fork_process(CLONE_PARENT);
     if (!second) return;
-    jail::send_process(handover.link.second, second);
+    jail::send_process(setup.link.second, second);
     ::_exit(0);
 }
 
-// Returns the errno if there is no PID namespace to be had. Other failures throw.
+// Returns the errno if no PID namespace can be made. Other failures throw.
 int start_in_pid_namespace(sys::Command command, const jail::Reaper& reaper, sys::Process& child) {
-    const Handover handover{reaper};
+    const NamespaceSetup setup{reaper};
     command.prepare = move_to_pid_namespace;
-    command.prepare_context = &handover;
+    command.prepare_context = &setup;
     try {
         sys::spawn(command).reap();
-        child = jail::receive_process(handover.link.first);
+        child = jail::receive_process(setup.link.first);
         return child ? 0 : ECHILD;
     } catch (const SysError& error) {
-        child = jail::receive_process(handover.link.first);
+        child = jail::receive_process(setup.link.first);
         if (child) throw;
         return error.number();
     }
@@ -113,7 +113,8 @@ Child spawn(const SpawnConfig& config) {
     // The child may get another environment.
     jail.no_jail = library::is_switched_off(jail);
     const Fd file = sys::make_memory_file("jail-config", jail.to_json());
-    // The parent-death signal would come when the calling thread ends; the reaper waits for us all.
+    // The parent-death signal would come when the calling thread ends; the reaper waits for the
+    // whole process.
     sys::Command command{.path = *path,
                          .args = config.args,
                          .env = config.env,

@@ -73,7 +73,7 @@ std::string ask_with_file_access(const std::function<std::string()>& work) {
         [&](FdRef) {
             ::prctl(PR_SET_PDEATHSIG, SIGKILL);
             sys::ChildTask::Result result{.text = work()};
-            log::release_warnings();
+            log::flush_warnings();
             return result;
         },
         {.clone_flags = CLONE_NEWUSER, .before_work = map_ids});

@@ -8,8 +8,8 @@ struct bpf_insn;
 
 namespace stockade::sys {
 
-// Makes `program` judge every use of a device in a v2 cgroup and below, for as long as the
-// cgroup exists. Programs that are there already, or come later, can only refuse more.
+// Makes `program` check every use of a device in a v2 cgroup and below, for as long as the
+// cgroup exists. Other programs, attached earlier or later, can only deny more.
 void attach_device_filter(FdRef cgroup, std::span<const bpf_insn> program);
 
 }  // namespace stockade::sys

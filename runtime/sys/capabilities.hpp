@@ -27,7 +27,7 @@ struct CapabilitySets {
 std::optional<int> capability_number(std::string_view name);
 // The names, in capitals, of the bits that have one.
 std::vector<std::string> capability_names(CapabilityMask mask);
-// All that the running kernel has.
+// Every capability that the running kernel knows.
 CapabilityMask kernel_capabilities();
 
 // The calling thread's effective, permitted and inheritable sets.

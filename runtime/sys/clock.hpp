@@ -7,7 +7,7 @@ namespace stockade::sys {
 
 enum class Precision { seconds, nanoseconds };
 
-// The present moment in RFC 3339 form, in UTC.
+// The current time in RFC 3339 form, in UTC.
 std::string timestamp(Precision precision);
 
 // Milliseconds on a clock that never jumps, for deadlines.

@@ -9,7 +9,7 @@
 
 namespace stockade {
 
-// Every failure of ours. The message is one line that starts in lower case.
+// The base of all our errors. The message is one line that starts in lower case.
 class Error : public std::runtime_error {
 public:
     template <class... Args>
@@ -34,7 +34,7 @@ private:
     int number_;
 };
 
-// Runs `action`; its failure is passed on as "CONTEXT: MESSAGE".
+// Runs `action`; its error is rethrown as "CONTEXT: MESSAGE".
 template <class Action>
 auto in_context(std::string_view context, const Action& action) {
     try {
@@ -48,7 +48,7 @@ namespace sys {
 
 [[noreturn]] void throw_errno(fmt::string_view operation, fmt::format_args args);
 
-// Passes on the result of a system call, or throws SysError if it is negative.
+// Returns the result of a system call, or throws SysError if it is negative.
 template <class Result, class... Args>
 Result check(Result result, fmt::format_string<Args...> operation, Args&&... args) {
     if (result < 0) [[unlikely]] {

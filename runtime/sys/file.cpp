@@ -29,7 +29,7 @@ Fd try_open(FdRef dir, const std::string& path, int flags, mode_t mode) {
     throw Error("{}: larger than the limit of {} bytes", name, limit);
 }
 
-// Unlinks all in `dir` that is not a directory with content, and returns the names of those.
+// Removes every entry of `dir` but the non-empty directories, and returns their names.
 std::vector<std::string> remove_leaves(FdRef dir) {
     std::vector<std::string> branches;
     for (std::string& name : list_directory(dir)) {
@@ -76,7 +76,7 @@ std::string read_all(FdRef file, std::string_view name, size_t limit) {
                                     "read '{}'", name);
         if (count == 0) return content;
         if (content.empty() && count == sizeof chunk) {
-            // A file that has a size is refused, or given its room, at once.
+            // If the size is known, check the limit and allocate once.
             const auto size = static_cast<size_t>(status_of(file).st_size);
             if (size > limit) throw_too_large(name, limit);
             content.reserve(size);
@@ -202,7 +202,7 @@ bool remove_file(FdRef dir, const std::string& path) {
     throw SysError(errno, "remove '{}'", path);
 }
 
-// Holds one descriptor however deep the tree is, and climbs back through a checked "..".
+// Uses one descriptor however deep the tree is: it goes back up through "..", and checks it.
 void remove_tree(FdRef dir, const std::string& path) {
     const auto status = status_at(dir, path);
     if (!status) return;

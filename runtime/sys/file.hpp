@@ -13,7 +13,7 @@
 
 namespace stockade::sys {
 
-// The most that we read of any one input.
+// The default limit on the size of an input.
 inline constexpr size_t max_file_size = size_t{16} << 20;
 
 Fd open_at(FdRef dir, const std::string& path, int flags, mode_t mode = 0);
@@ -21,7 +21,7 @@ Fd open_at(FdRef dir, const std::string& path, int flags, mode_t mode = 0);
 Fd open_if_exists(FdRef dir, const std::string& path, int flags);
 Fd open_directory(FdRef dir, const std::string& path);
 
-// Reads to the end. `name` is for the error, which more than `limit` bytes also give.
+// Reads to the end. More than `limit` bytes is an error. Errors call the file `name`.
 std::string read_all(FdRef file, std::string_view name, size_t limit = max_file_size);
 std::string read_file(FdRef dir, const std::string& path, size_t limit = max_file_size);
 std::optional<std::string> read_file_if_exists(FdRef dir, const std::string& path,
@@ -30,7 +30,7 @@ std::optional<std::string> read_file_if_exists(FdRef dir, const std::string& pat
 void write_all(FdRef file, std::string_view content, std::string_view name);
 // Writes to standard output.
 void print(std::string_view content);
-// One write to a file that exists, as procfs and cgroupfs want it.
+// Writes to an existing file in a single call, as procfs and cgroupfs require.
 void write_control(FdRef dir, const std::string& path, std::string_view value);
 // Fails if the file exists.
 void create_file(FdRef dir, const std::string& path, std::string_view content, mode_t mode = 0600);
@@ -73,7 +73,7 @@ struct Pipe {
 };
 Pipe make_pipe();
 
-// An anonymous file that holds `content`, positioned at its start.
+// An anonymous file that contains `content`, positioned at its start.
 Fd make_memory_file(const std::string& name, std::string_view content);
 
 // `count` bytes from the kernel's random source, as twice as many hexadecimal digits.

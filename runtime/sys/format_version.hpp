@@ -6,7 +6,7 @@
 
 namespace stockade {
 
-// A later release wrote the file. Unlike a damaged one, it is not ours to discard.
+// A later release wrote the file. Unlike a damaged file, it must not be discarded.
 class NewerFormat : public Error {
 public:
     using Error::Error;

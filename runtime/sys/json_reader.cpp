@@ -14,7 +14,7 @@ std::string_view name_of(Kind kind) {
     return names[static_cast<size_t>(kind)];
 }
 
-// Takes one letter off `key` as Go's decoder folds it, which makes "ſ" an s and "K" a k.
+// Removes the first letter of `key` and case-folds it as Go does, which makes "ſ" an s and "K" a k.
 char take_folded(std::string_view& key) {
     const auto take = [&](std::string_view letter) {
         if (!key.starts_with(letter)) return false;
@@ -35,8 +35,8 @@ bool same_key(std::string_view a, std::string_view b) {
     return a.empty() && b.empty();
 }
 
-// The digits of an unsigned JSON number with its fraction and exponent worked in, without
-// rounding. Nothing if it is not whole.
+// The digits of an unsigned JSON number after applying its fraction and exponent, without
+// rounding. Nothing if it is not an integer.
 std::optional<std::string> whole_digits(std::string_view number) {
     const size_t mark = number.find_first_of("eE");
     long exponent = 0;

@@ -16,7 +16,7 @@ namespace stockade::json {
 
 class Document;
 
-// A place in a Document, which may be absent; null counts as absent. Whatever is wrong is
+// A value in a Document, which may be absent; null counts as absent. Whatever is wrong is
 // reported as "SOURCE: PATH: CAUSE". Reading an absent node gives an empty or zero value.
 class Node {
 public:
@@ -32,7 +32,7 @@ public:
     std::vector<Node> elements() const;
     std::string key() const;
 
-    // A string holds no NUL, since most become C strings; raw_string() allows it.
+    // These reject a NUL, since most strings become C strings. raw_string() allows it.
     std::string string() const { return std::string(view()); }
     std::string_view view() const;
     std::string_view raw_string() const;
@@ -61,7 +61,7 @@ public:
         return *this ? std::optional<Value>(as<Value>()) : std::nullopt;
     }
 
-    // Each element of an array as `decode` gives it.
+    // The result of `decode` for each element of an array.
     template <class Decode>
     auto list(const Decode& decode) const {
         std::vector<decltype(decode(*this))> values;
@@ -93,7 +93,7 @@ private:
 
     const Document* document_;
     std::uint32_t index_;           // Of the nearest ancestor, if the node is missing.
-    std::string_view missing_key_;  // Empty if it is there.
+    std::string_view missing_key_;  // Empty if the node exists.
 };
 
 // What a collecting Document found. Each entry is one "SOURCE: PATH: CAUSE" line.

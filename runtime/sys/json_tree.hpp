@@ -16,7 +16,7 @@ enum class Kind : std::uint8_t { null, boolean, number, string, array, object };
 // `any_bytes` is for the files that we write, whose paths need not be UTF-8.
 enum class Encoding { utf8, any_bytes };
 
-// The values lie in document order, so a value's descendants are those up to its `end`.
+// The values are stored in document order, so a value's descendants are those up to its `end`.
 struct Tree {
     struct Slice {
         std::uint32_t offset = 0;

@@ -42,7 +42,7 @@ Writer& Writer::value(bool flag) {
     return *this;
 }
 
-// yajl's own form for a double has twenty digits.
+// yajl would print a double with twenty digits.
 Writer& Writer::value(double number) {
     return digits(fmt::format("{}", number));
 }

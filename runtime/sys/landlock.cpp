@@ -32,7 +32,7 @@ long query(unsigned question) {
 int kernel_abi() {
     const long abi = query(query_version);
     if (abi < 0) return 0;
-    // Until this erratum was mended, the signal scope kept a program's own threads apart.
+    // Before this erratum was fixed, the signal scope blocked signals between a program's threads.
     constexpr int first_with_scopes = 6;
     constexpr long signal_scope_mended = 0x2;
     if (abi == first_with_scopes) {
@@ -63,7 +63,7 @@ void allow_port(FdRef ruleset, std::uint16_t port, Access access) {
 }
 
 void restrict_self(FdRef ruleset, int abi) {
-    // By default the audit log leaves out what is denied after execve, which is all that matters.
+    // By default the audit log omits denials after execve, and those are the ones that matter.
     constexpr int first_with_audit = 7;
     constexpr unsigned log_after_exec = 1U << 1;
     const unsigned flags = abi >= first_with_audit ? log_after_exec : 0;

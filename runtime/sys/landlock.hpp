@@ -27,7 +27,7 @@ inline constexpr Access refer = 1U << 13;
 inline constexpr Access truncate = 1U << 14;
 inline constexpr Access ioctl_dev = 1U << 15;
 inline constexpr Access resolve_unix = 1U << 16;
-// The rights that a rule on anything but a directory may hold.
+// The rights that a rule on anything but a directory may have.
 inline constexpr Access file_access =
     execute | write_file | read_file | truncate | ioctl_dev | resolve_unix;
 
@@ -58,7 +58,7 @@ struct Right {
     std::string_view name;  // As the JSON form spells it.
     Access Rights::* kind;
     Access bit;
-    int abi;  // The first that has it.
+    int abi;  // The first ABI version that has it.
     std::string_view linux_version;
 };
 
@@ -100,9 +100,9 @@ constexpr Rights rights_of(int abi) {
 // The running kernel's ABI, or 0 if it has no Landlock or has it switched off.
 int kernel_abi();
 
-// A ruleset that denies what it handles, but for the rules added to it.
+// A ruleset that denies what it handles, except what its rules allow.
 Fd create_ruleset(const Rights& handled);
-// `name` is for the error.
+// Errors call the file `name`.
 void allow_beneath(FdRef ruleset, FdRef file, Access access, std::string_view name);
 void allow_port(FdRef ruleset, std::uint16_t port, Access access);
 // Confines the calling thread, which needs no_new_privs or CAP_SYS_ADMIN. `abi` is the kernel's.

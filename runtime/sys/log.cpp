@@ -12,7 +12,7 @@ namespace {
 
 struct State {
     Settings settings;
-    std::vector<std::string> held;
+    std::vector<std::string> deferred;
     void (*receiver)(void*, Level, std::string_view) = nullptr;
     void* context = nullptr;
 };
@@ -51,8 +51,8 @@ std::string render(Format format, Level level, std::string_view message) {
     return out.line();
 }
 
-// A log that cannot be written has nowhere to say so.
-void put(int fd, const std::string& line) {
+// A failed write is ignored, since there is nowhere to report it.
+void write_line(int fd, const std::string& line) {
     sys::retry([&] { return ::write(fd, line.data(), line.size()); });
 }
 
@@ -68,12 +68,12 @@ void emit(Level level, std::string_view message) {
     const std::string line = text::printable(shortened(message));
     if (settings.file) {
         const Format format = settings.format == Format::json ? Format::json : Format::text;
-        put(settings.file.get(), render(format, level, line));
-        if (level == Level::error) put(STDERR_FILENO, line + '\n');
+        write_line(settings.file.get(), render(format, level, line));
+        if (level == Level::error) write_line(STDERR_FILENO, line + '\n');
         return;
     }
     const bool for_person = settings.format == Format::text && ::isatty(STDERR_FILENO) == 1;
-    put(STDERR_FILENO, render(for_person ? Format::plain : settings.format, level, line));
+    write_line(STDERR_FILENO, render(for_person ? Format::plain : settings.format, level, line));
 }
 
 }  // namespace
@@ -86,9 +86,9 @@ bool debugging() {
     return state().settings.debug;
 }
 
-void release_warnings() {
-    state().settings.hold_warnings = false;
-    for (const std::string& message : std::exchange(state().held, {})) {
+void flush_warnings() {
+    state().settings.defer_warnings = false;
+    for (const std::string& message : std::exchange(state().deferred, {})) {
         emit(Level::warning, message);
     }
 }
@@ -102,10 +102,10 @@ void divert(void (*receiver)(void*, Level, std::string_view), void* context) {
 void write(Level level, std::string_view message) {
     if (state().receiver != nullptr) {
         state().receiver(state().context, level, message);
-    } else if (level == Level::warning && state().settings.hold_warnings) {
-        state().held.emplace_back(message);
+    } else if (level == Level::warning && state().settings.defer_warnings) {
+        state().deferred.emplace_back(message);
     } else {
-        if (level == Level::error) state().held.clear();
+        if (level == Level::error) state().deferred.clear();
         emit(level, message);
     }
 }

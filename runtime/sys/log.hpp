@@ -24,19 +24,19 @@ struct Settings {
     bool debug = false;
     // Podman reads the log of a failed command as one JSON object, so a warning may only be
     // written once the command is known to have succeeded.
-    bool hold_warnings = false;
+    bool defer_warnings = false;
 };
 
 void configure(Settings settings);
 bool debugging();
 
-// Writes the warnings held so far, and holds no more.
-void release_warnings();
+// Writes the deferred warnings, and defers no more.
+void flush_warnings();
 
-// In a forked child: hands every record to `receiver` and forgets the parent's file.
+// In a forked child: passes every record to `receiver` and forgets the parent's file.
 void divert(void (*receiver)(void* context, Level, std::string_view), void* context);
 
-// An error also goes to standard error when there is a log file, and drops the held warnings.
+// An error also goes to standard error when there is a log file, and drops the deferred warnings.
 void write(Level level, std::string_view message);
 
 template <class... Args>

@@ -82,7 +82,7 @@ Fd enclosing_mount(FdRef dir) {
 }
 
 void mount_filesystem(FdRef proc, const Filesystem& filesystem, FdRef target) {
-    // The kernel would cut longer options off without a word.
+    // The kernel would silently truncate longer options.
     if (filesystem.data.size() >= static_cast<size_t>(::getpagesize())) {
         throw SysError(E2BIG, "mount {}: its options", filesystem.type);
     }
@@ -104,9 +104,9 @@ Fd open_covering_mount(FdRef target) {
 void pivot_root(FdRef new_root) {
     const Fd old_root = open_at(FdRef::cwd(), "/", O_PATH);
     check(::fchdir(new_root.get()), "enter the new root");
-    // The old root lands on top of the new one, so the new one needs no folder for it.
+    // This mounts the old root on top of the new one, which then needs no folder for it.
     check(::syscall(SYS_pivot_root, ".", "."), "pivot_root");
-    // Or else unmounting the old tree would propagate to the host.
+    // Otherwise unmounting the old tree would propagate to the host.
     set_propagation(old_root, MS_SLAVE | MS_REC);
     check(::umount2(".", MNT_DETACH), "unmount the old root");
 }

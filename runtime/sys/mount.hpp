@@ -1,4 +1,4 @@
-// Mounts by descriptor: what is mounted, and where, is never looked up a second time.
+// Mounts by descriptor, so that neither the source nor the target is looked up twice.
 #pragma once
 
 #include <cstdint>
@@ -24,7 +24,7 @@ void set_id_mapping(FdRef tree, FdRef user_namespace, Depth depth);
 
 bool is_mount_root(FdRef file);
 std::uint64_t mount_id(FdRef file);
-// The root of the mount that holds the directory `dir`.
+// The root of the mount that contains the directory `dir`.
 Fd enclosing_mount(FdRef dir);
 
 struct Filesystem {
@@ -33,8 +33,8 @@ struct Filesystem {
     unsigned long flags = 0;
     std::string data;
 };
-// mount(2) onto `target`, which is named through `proc`; that becomes the working directory.
-// fsconfig would refuse options of over 255 bytes, such as an overlay's lowerdir.
+// Calls mount(2) on `target` by its path in `proc`, and leaves `proc` as the working directory.
+// fsconfig is no alternative: it refuses options of over 255 bytes, such as a long lowerdir.
 void mount_filesystem(FdRef proc, const Filesystem& filesystem, FdRef target);
 // The root of what has been mounted on the directory `target` since that was opened.
 Fd open_covering_mount(FdRef target);

@@ -15,7 +15,7 @@ struct MountInfo {
 // The kernel writes a space, tab, newline or backslash as a backslash and three octal digits.
 std::string unescape_mount_field(std::string_view field);
 
-// Reads the format of /proc/PID/mountinfo. Throws at a line that is not in it.
+// Parses /proc/PID/mountinfo. Throws on a malformed line.
 std::vector<MountInfo> parse_mount_table(std::string_view lines);
 
 // The caller's mounts. It takes milliseconds on a host with many containers.

@@ -20,9 +20,9 @@ namespace {
 using Request = NetlinkRequest;
 
 // A routing socket, which stays with the network namespace that it was opened in.
-class Router {
+class RouteSocket {
 public:
-    Router() : socket_(::nl_socket_alloc()) {
+    RouteSocket() : socket_(::nl_socket_alloc()) {
         if (!socket_) throw std::bad_alloc();
         // The default is to ask for each message's size first.
         constexpr size_t largest_message = 32768;
@@ -43,7 +43,7 @@ public:
         ::nl_socket_modify_cb(socket_.get(), NL_CB_VALID, NL_CB_CUSTOM, keep, &answers);
         expect_ok(::nl_send_auto(socket_.get(), request.get()), operation);
         const bool dump = (::nlmsg_hdr(request.get())->nlmsg_flags & NLM_F_DUMP) == NLM_F_DUMP;
-        // A dump has its own end mark; anything else ends with an acknowledgement.
+        // A dump has its own end marker; anything else ends with an acknowledgement.
         bool acknowledged = false;
         const auto note = [](nl_msg*, void* flag) -> int {
             *static_cast<bool*>(flag) = true;
@@ -79,23 +79,23 @@ Request link_change(int index, bool up) {
                 .ifi_index = index, .ifi_flags = up ? unsigned{IFF_UP} : 0U, .ifi_change = IFF_UP}};
 }
 
-std::vector<int> link_indexes(Router& router) {
+std::vector<int> link_indexes(RouteSocket& route_socket) {
     std::vector<int> indexes;
     for (std::string& link :
-         router.ask({RTM_GETLINK, NLM_F_DUMP, ifinfomsg{}}, "list interfaces")) {
+         route_socket.ask({RTM_GETLINK, NLM_F_DUMP, ifinfomsg{}}, "list interfaces")) {
         indexes.push_back(body_of<ifinfomsg>(link).ifi_index);
     }
     return indexes;
 }
 
-int index_of(Router& router, const std::string& name) {
+int index_of(RouteSocket& route_socket, const std::string& name) {
     Request request(RTM_GETLINK, 0, ifinfomsg{});
     request.add(IFLA_IFNAME, name);
-    return body_of<ifinfomsg>(router.ask(request, "find the interface").at(0)).ifi_index;
+    return body_of<ifinfomsg>(route_socket.ask(request, "find the interface").at(0)).ifi_index;
 }
 
-std::vector<std::string> lasting_addresses(Router& router, int index) {
-    auto addresses = router.ask({RTM_GETADDR, NLM_F_DUMP, ifaddrmsg{}}, "list addresses");
+std::vector<std::string> permanent_addresses(RouteSocket& route_socket, int index) {
+    auto addresses = route_socket.ask({RTM_GETADDR, NLM_F_DUMP, ifaddrmsg{}}, "list addresses");
     std::erase_if(addresses, [&](std::string& message) {
         const auto address = body_of<ifaddrmsg>(message);
         return static_cast<int>(address.ifa_index) != index ||
@@ -104,7 +104,7 @@ std::vector<std::string> lasting_addresses(Router& router, int index) {
     return addresses;
 }
 
-void add_address(Router& router, int index, std::string& original) {
+void add_address(RouteSocket& route_socket, int index, std::string& original) {
     auto address = body_of<ifaddrmsg>(original);
     address.ifa_index = index;
     Request request(RTM_NEWADDR, NLM_F_CREATE, address);
@@ -113,38 +113,38 @@ void add_address(Router& router, int index, std::string& original) {
             request.add(type, ::nla_data(value), ::nla_len(value));
         }
     }
-    router.ask(request, "restore an address");
+    route_socket.ask(request, "restore an address");
 }
 
-Router router_in(FdRef network_namespace) {
+RouteSocket route_socket_in(FdRef network_namespace) {
     const Fd home = open_at(FdRef::cwd(), "/proc/self/ns/net", O_RDONLY);
     check(::setns(network_namespace.get(), CLONE_NEWNET), "enter the network namespace");
-    std::unique_ptr<Router> router;
+    std::unique_ptr<RouteSocket> route_socket;
     std::exception_ptr failure;
     try {
-        router = std::make_unique<Router>();
+        route_socket = std::make_unique<RouteSocket>();
     } catch (const std::exception&) {
         failure = std::current_exception();
     }
     check(::setns(home.get(), CLONE_NEWNET), "return to our network namespace");
     if (failure) std::rethrow_exception(failure);
-    return std::move(*router);
+    return std::move(*route_socket);
 }
 
 }  // namespace
 
 void bring_up_loopback() {
     constexpr int loopback_index = 1;
-    Router().ask(link_change(loopback_index, true), "bring up the loopback interface");
+    RouteSocket().ask(link_change(loopback_index, true), "bring up the loopback interface");
 }
 
 void move_interface(const std::string& name, FdRef target, const std::string& new_name) {
-    Router outside;
-    Router inside = router_in(target);
+    RouteSocket outside;
+    RouteSocket inside = route_socket_in(target);
     const int index = index_of(outside, name);
-    std::vector<std::string> addresses = lasting_addresses(outside, index);
+    std::vector<std::string> addresses = permanent_addresses(outside, index);
     const std::vector<int> before = link_indexes(inside);
-    // The kernel would notice a clash only after the move.
+    // The kernel would notice a name clash only after the move.
     for (std::string& link :
          inside.ask({RTM_GETLINK, NLM_F_DUMP, ifinfomsg{}}, "list interfaces")) {
         const nlattr* taken = ::nlmsg_find_attr(header_of(link), sizeof(ifinfomsg), IFLA_IFNAME);

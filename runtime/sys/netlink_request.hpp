@@ -10,7 +10,7 @@
 
 namespace stockade::sys {
 
-// Passes on the result of a libnl call, or throws if it is negative.
+// Returns the result of a libnl call, or throws if it is negative.
 inline int expect_ok(int result, std::string_view operation) {
     if (result < 0) throw Error("{}: {}", operation, ::nl_geterror(result));
     return result;

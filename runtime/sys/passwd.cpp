@@ -13,7 +13,7 @@ namespace {
 Fd open_passwd(FdRef root) {
     try {
         Fd file = open_regular_in_root(root, "/etc/passwd");
-        // A link into procfs would have us read the runtime's environment, or the kernel's log.
+        // A link into procfs would make us read the runtime's environment, or the kernel's log.
         return file && filesystem_type(file) != PROC_SUPER_MAGIC ? std::move(file) : Fd();
     } catch (const SysError& error) {
         const int cause = error.number();
@@ -46,7 +46,7 @@ std::optional<std::string> find_user_name(std::string_view passwd, uid_t uid) {
     return find_field(passwd, uid, name_field);
 }
 
-// Reads in pieces, since the memory counts against the container's limit.
+// Reads in chunks, since the memory counts against the container's limit.
 std::string home_directory(FdRef root, uid_t uid) {
     constexpr size_t longest_line = 65536;
     const Fd file = open_passwd(root);

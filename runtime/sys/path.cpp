@@ -34,7 +34,7 @@ std::string_view without_final_slashes(std::string_view path) {
     return path;
 }
 
-// `steps_left` bounds the work that a maze of links, or a racing process, can cause.
+// `steps_left` bounds the work that a long chain of links, or a racing process, can cause.
 Fd make_in_root(FdRef root, const std::string& path, mode_t type_and_mode, int& steps_left) {
     const bool directory = S_ISDIR(type_and_mode);
     const int flags = O_PATH | (directory ? O_DIRECTORY : 0);

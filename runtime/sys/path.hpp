@@ -1,5 +1,5 @@
-// Paths that we do not trust. The kernel resolves each one inside a directory that we hold
-// open, and callers go on with the descriptor, never with the string.
+// Paths that we do not trust. The kernel resolves each one inside an open directory, and
+// callers then use the descriptor, never the string.
 #pragma once
 
 #include <sys/types.h>
@@ -30,19 +30,19 @@ Fd find_in_root(FdRef root, const std::string& path, int flags,
 Fd open_beneath(FdRef dir, const std::string& path, int flags,
                 Follow follow = Follow::links_and_mounts, mode_t mode = 0);
 
-// An O_PATH descriptor of `path` inside `root`, made with its parents if it is missing. A link
-// that leads nowhere has its target made, inside the root.
+// An O_PATH descriptor of `path` inside `root`, made with its parents if it is missing. For a
+// dangling link, its target is made inside the root.
 Fd make_directories_in_root(FdRef root, const std::string& path, mode_t mode = 0755);
 Fd make_file_in_root(FdRef root, const std::string& path);
 
 // Opens a regular file inside `root` for reading. Empty if it is missing or of another type,
-// since opening a FIFO blocks and opening a device has effects.
+// since opening a FIFO blocks and opening a device has side effects.
 Fd open_regular_in_root(FdRef root, const std::string& path);
 
 // "/proc/self/fd/N", for calls that take no descriptor.
 std::string descriptor_path(FdRef file);
 
-// These only look at the text.
+// These work on the text alone, and never touch the filesystem.
 std::string join_path(std::string_view dir, std::string_view name);
 std::string parent_of(std::string_view path);
 std::string base_name(std::string_view path);

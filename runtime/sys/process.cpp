@@ -24,7 +24,7 @@ std::string boot_id() {
     return std::string(text::trim(read_file(FdRef::cwd(), "/proc/sys/kernel/random/boot_id")));
 }
 
-// Counted from the state, which follows the name.
+// Field numbers in /proc/PID/stat, where 0 is the state that follows the name.
 enum class StatField : size_t { flags = 6, start_time = 19 };
 
 // Nothing if the process is gone.
@@ -45,20 +45,20 @@ std::optional<std::uint64_t> read_stat(pid_t pid, StatField field) {
 // Gives the child its descriptors, and moves `report` above them.
 void arrange_descriptors(const Command& command, FdRef& report) {
     const int count = std::max(static_cast<int>(command.descriptors.size()), 3);
-    // Everything moves out of the way first, since a source may sit where another belongs.
-    const auto lift = [&](FdRef fd) {
+    // All are first copied above the target numbers, since a source may have one of those.
+    const auto copy_high = [&](FdRef fd) {
         return check(::fcntl(fd.get(), F_DUPFD_CLOEXEC, count), "copy a descriptor");
     };
-    const int lifted_report = lift(report);
-    report = FdRef(lifted_report);
+    const int moved_report = copy_high(report);
+    report = FdRef(moved_report);
     std::vector<int> sources;
     for (size_t i = 0; i < static_cast<size_t>(count); ++i) {
         const bool given = i < command.descriptors.size() && command.descriptors[i];
-        sources.push_back(given ? lift(command.descriptors[i])
-                                : lift(open_at(FdRef::cwd(), "/dev/null", O_RDWR)));
+        sources.push_back(given ? copy_high(command.descriptors[i])
+                                : copy_high(open_at(FdRef::cwd(), "/dev/null", O_RDWR)));
     }
     for (int i = 0; i < count; ++i) check(::dup2(sources[i], i), "copy a descriptor");
-    close_descriptors(count, {&lifted_report, 1});
+    close_descriptors(count, {&moved_report, 1});
 }
 
 void execute(const Command& command, FdRef& report) {
@@ -165,7 +165,7 @@ Process fork_process(std::uint64_t clone_flags, FdRef cgroup) {
     args.cgroup = cgroup ? cgroup.get() : 0;
     long pid = ::syscall(SYS_clone3, &args, sizeof args);
     if (pid < 0 && errno == ENOSYS && !cgroup) {
-        // Seccomp profiles answer so for clone3, whose flags they cannot read.
+        // Seccomp profiles return ENOSYS for clone3, since they cannot read its flags.
         pid = ::syscall(SYS_clone, args.flags | SIGCHLD, nullptr, &pidfd, nullptr, nullptr);
     }
     if (check(pid, "fork") == 0) return {};
@@ -174,7 +174,7 @@ Process fork_process(std::uint64_t clone_flags, FdRef cgroup) {
 
 Process spawn(const Command& command) {
     Pipe report = make_pipe();
-    // libc's fork, since a library's caller may have threads that hold the allocator's locks.
+    // libc's fork, since a library's caller may have threads that hold the allocator's lock.
     const pid_t pid = command.cgroup ? fork_process(0, command.cgroup).pid()
                                      : check(::fork(), "fork for '{}'", command.path);
     if (pid == 0) run_command(command, report.writer);

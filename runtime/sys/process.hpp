@@ -12,7 +12,7 @@
 
 namespace stockade::sys {
 
-// A process held by a pidfd, so that a reused PID can never be mistaken for it.
+// A process referred to by a pidfd, so that a reused PID can never be mistaken for it.
 class Process {
 public:
     Process() = default;
@@ -25,9 +25,9 @@ public:
     // Readable once the process has ended.
     FdRef pidfd() const { return pidfd_; }
 
-    // False if it is gone.
+    // Returns false if the process has exited.
     bool signal(int number) const;
-    // Whether it ended within the time. A negative time is for ever.
+    // Whether it ended within the time. A negative time means no limit.
     bool await_exit(int timeout_ms) const;
     // Whether it has begun to exit, and has executed no program since its fork. False once reaped.
     bool is_ending_without_exec() const;
@@ -43,7 +43,7 @@ private:
     Fd pidfd_;
 };
 
-// What names a process across commands, when no pidfd can be kept.
+// Identifies a process from one command to the next, where no pidfd can be kept.
 struct ProcessIdentity {
     pid_t pid = 0;
     std::uint64_t start_time = 0;
@@ -60,13 +60,13 @@ Process fork_process(std::uint64_t clone_flags = 0, FdRef cgroup = {});
 struct Command {
     std::string path;
     std::vector<std::string> args;                // With argv[0].
-    std::optional<std::vector<std::string>> env;  // Absent: ours.
+    std::optional<std::vector<std::string>> env;  // If absent, it inherits ours.
     // The child's descriptors 0, 1, 2 and so on; it gets no other. An empty or missing one among
     // the first three is /dev/null.
     std::vector<FdRef> descriptors;
     bool new_session = false;
     bool dies_with_us = true;
-    std::string directory;  // Where it starts, if that exists; otherwise where we are.
+    std::string directory;  // Where it starts, if that exists; otherwise in our directory.
     FdRef cgroup;           // A v2 directory to start in. The caller must have no other thread.
     // Called in the child before anything else, with `prepare_context`.
     void (*prepare)(const void*) = nullptr;
@@ -79,7 +79,7 @@ struct Outcome {
     int wait_status = 0;
     std::string output;  // Standard output and error together.
 };
-// Runs a helper program of the host to its end, with `input` on its standard input.
+// Runs a helper program of the host and waits for it, with `input` on its standard input.
 Outcome run_program(const std::string& path, const std::vector<std::string>& args,
                     std::string_view input = {});
 
@@ -97,7 +97,7 @@ void reset_signals();
 // Closes every descriptor from `first` up, except those in `keep`.
 void close_descriptors(int first, std::span<const int> keep);
 
-// Whether a descriptor is readable, or at its end, within the time. Negative is for ever.
+// Whether a descriptor is readable, or at its end, within the time. Negative means no limit.
 bool await_readable(FdRef file, int timeout_ms);
 
 }  // namespace stockade::sys

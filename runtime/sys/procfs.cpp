@@ -80,7 +80,7 @@ ThreadStatus parse_thread_status(std::string_view status) {
             .threads = count("Threads:")};
 }
 
-// Reading the link costs less than following it, which makes an inode.
+// Reading the link is cheaper than following it, which allocates an inode.
 ino_t namespace_id(FdRef proc, std::string_view process, const NamespaceKind& kind) {
     const std::string link = read_link(proc, fmt::format("{}/ns/{}", process, kind.file));
     const size_t start = link.find('[') + 1;

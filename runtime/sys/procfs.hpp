@@ -13,13 +13,13 @@ namespace stockade::sys {
 
 // The caller's /proc, checked to be the root of a procfs. Open it before any untrusted mount.
 Fd open_procfs();
-// A procfs of our own, which nothing can be mounted over; the caller's if we may not make one.
+// A detached procfs, on which nothing can be mounted. Without the privilege, the caller's /proc.
 Fd open_private_procfs();
 
 // Writes to a file of `proc`, crossing no mount on the way.
 void write_procfs(FdRef proc, const std::string& path, std::string_view value);
 
-// What the kernel says of a thread. Ids are those of the user namespace that opened the file.
+// The fields of /proc/PID/status. Ids are those of the user namespace that opened the file.
 struct ThreadStatus {
     std::vector<uid_t> uids;  // Real, effective, saved and filesystem.
     std::vector<gid_t> gids;

@@ -16,7 +16,7 @@ namespace stockade::sys {
 namespace {
 
 constexpr const char* own_file = "/proc/self/exe";
-// Carries the installed path across the second execve, after which own_file no longer tells it.
+// Passes the installed path through the second execve, after which own_file points to the copy.
 constexpr const char* origin_variable = "_STOCKADE_ORIGIN";
 constexpr int all_seals = F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE;
 
@@ -33,8 +33,8 @@ bool is_sealed() {
     return seals >= 0 && (seals & all_seals) == all_seals;
 }
 
-// An ordinary user's containers have no more than that user's rights to a file of root's.
-bool is_beyond_reach() {
+// An ordinary user cannot write to a file that root owns, and neither can their containers.
+bool is_safe_from_containers() {
     if (::geteuid() == 0) return false;
     const struct stat status = status_of(open_at(FdRef::cwd(), own_file, O_PATH));
     return status.st_uid == 0 && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
@@ -74,7 +74,7 @@ void seal_executable(char** argv) {
         ::prctl(PR_SET_NAME, "stockade");
         return;
     }
-    if (is_beyond_reach()) return;
+    if (is_safe_from_containers()) return;
     Fd sealed = read_only_view();
     if (!sealed) sealed = sealed_copy();
     check(::setenv(origin_variable, executable_path().c_str(), 1), "note the runtime's path");

@@ -29,8 +29,8 @@ Fd attach(AttachCall call, const std::string& path, int type) {
     return socket;
 }
 
-struct Envelope {
-    Envelope(char* bytes, size_t size) : data{bytes, size} {}
+struct MessageBuffer {
+    MessageBuffer(char* bytes, size_t size) : data{bytes, size} {}
 
     iovec data;
     alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {};
@@ -62,38 +62,36 @@ Fd bind_unix(FdRef dir, const std::string& name, int type) {
 }
 
 void send_message(FdRef socket, std::string_view bytes, FdRef attached) {
-    Envelope envelope(const_cast<char*>(bytes.data()), bytes.size());
+    MessageBuffer message(const_cast<char*>(bytes.data()), bytes.size());
     if (attached) {
-        cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
+        cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
         rights->cmsg_level = SOL_SOCKET;
         rights->cmsg_type = SCM_RIGHTS;
         rights->cmsg_len = CMSG_LEN(sizeof(int));
         const int number = attached.get();
         std::memcpy(CMSG_DATA(rights), &number, sizeof number);
     } else {
-        envelope.header.msg_controllen = 0;
+        message.header.msg_controllen = 0;
     }
-    const auto send = [&] { return ::sendmsg(socket.get(), &envelope.header, MSG_NOSIGNAL); };
+    const auto send = [&] { return ::sendmsg(socket.get(), &message.header, MSG_NOSIGNAL); };
     const size_t sent = check(retry(send), "send a message");
     if (sent < bytes.size()) send_message(socket, bytes.substr(sent));
 }
 
 Received receive_message(FdRef socket, std::span<char> buffer) {
-    Envelope envelope(buffer.data(), buffer.size());
-    const auto receive = [&] {
-        return ::recvmsg(socket.get(), &envelope.header, MSG_CMSG_CLOEXEC);
-    };
+    MessageBuffer message(buffer.data(), buffer.size());
+    const auto receive = [&] { return ::recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC); };
     ssize_t size = retry(receive);
-    // A peer that left a message unread gives this once, ahead of what it had sent.
+    // If the peer closed with a message unread, this error comes once, before its own messages.
     if (size < 0 && errno == ECONNRESET) size = retry(receive);
     Received received{static_cast<size_t>(check(size, "receive a message"))};
-    if (const cmsghdr* rights = CMSG_FIRSTHDR(&envelope.header);
+    if (const cmsghdr* rights = CMSG_FIRSTHDR(&message.header);
         rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {
         int number = -1;
         std::memcpy(&number, CMSG_DATA(rights), sizeof number);
         received.attached = Fd(number);
     }
-    if ((envelope.header.msg_flags & (MSG_TRUNC | MSG_CTRUNC)) != 0) {
+    if ((message.header.msg_flags & (MSG_TRUNC | MSG_CTRUNC)) != 0) {
         throw Error("receive a message: it was cut short");
     }
     return received;

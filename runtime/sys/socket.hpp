@@ -15,7 +15,7 @@ struct SocketPair {
 // A connected pair that keeps message boundaries.
 SocketPair make_socket_pair();
 
-// Connects to a Unix socket of `type`. The path may be longer than a socket address holds; one
+// Connects to a Unix socket of `type`. The path may be longer than fits in sun_path; one
 // that starts with '@' is abstract.
 Fd connect_unix(const std::string& path, int type);
 // A Unix socket of `type` bound to `name` in `dir`.

@@ -16,7 +16,7 @@ Pseudoterminal open_pseudoterminal(FdRef proc, FdRef root);
 void set_terminal_size(FdRef terminal, unsigned short rows, unsigned short columns);
 void copy_terminal_size(FdRef from, FdRef to);
 
-// Keeps a terminal in raw mode for as long as it lives.
+// Keeps a terminal in raw mode until this object is destroyed.
 class RawMode {
 public:
     explicit RawMode(FdRef terminal);

@@ -28,7 +28,7 @@ size_t printable_length(std::string_view text) {
         if ((byte(i) & 0xc0U) != 0x80) return 0;
         code = code << 6 | (byte(i) & 0x3fU);
     }
-    // Below the first are overlong forms and the C1 controls, which terminals obey.
+    // Smaller values are overlong encodings, or the C1 controls that terminals interpret.
     constexpr unsigned smallest[] = {0xa0, 0x800, 0x10000};
     const bool surrogate = code >= 0xd800 && code <= 0xdfff;
     const bool reorders = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);

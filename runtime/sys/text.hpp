@@ -60,7 +60,7 @@ std::string suggestion(std::string_view word, std::span<const std::string_view> 
 // Rows as lines of aligned columns. Cells are made printable.
 std::string table(const std::vector<std::vector<std::string>>& rows);
 
-// Pointers to `strings`, ended by a null pointer, as execve takes them.
+// Pointers to `strings`, terminated by a null pointer, as execve takes them.
 std::vector<char*> c_strings(const std::vector<std::string>& strings);
 
 }  // namespace stockade::text

@@ -42,7 +42,7 @@ bool join_session_keyring(const std::string& name) {
     const long keyring = ::syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, name.c_str());
     if (keyring < 0 && errno == ENOSYS) return false;
     check(keyring, "join a session keyring (--no-new-keyring does without)");
-    // The kernel's default, and the owner's right to search, by which exec finds it again.
+    // The kernel's default permissions, plus search for the owner so that exec can find it.
     constexpr unsigned permissions = 0x3f130000 | 0x00080000;
     check(::syscall(SYS_keyctl, KEYCTL_SETPERM, keyring, permissions), "share the keyring");
     return true;

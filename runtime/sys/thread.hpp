@@ -1,4 +1,4 @@
-// Settings of the calling thread that libc has no call for, or would apply to every thread.
+// Settings of the calling thread for which libc has no call, or one that applies to every thread.
 #pragma once
 
 #include <linux/filter.h>

@@ -86,7 +86,7 @@ void seal_executable() {
 }
 
 // The parts of all extensions that the flags ask for, as the one that the library takes.
-class JailExtensions final : public library::Extension {
+class JailExtensions final : public library::JailSetup {
 public:
     JailExtensions(const oci::Settings& settings, const Arguments& arguments, JailConfig& config) {
         for (const oci::Extension* extension : oci::all_extensions()) {
@@ -110,7 +110,7 @@ public:
     }
 
 private:
-    std::vector<std::unique_ptr<library::Extension>> parts_;
+    std::vector<std::unique_ptr<library::JailSetup>> parts_;
 };
 
 int run(const oci::Settings& settings, const Arguments& arguments) {

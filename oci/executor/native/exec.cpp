@@ -15,7 +15,7 @@ public:
           prepared_(prepared),
           entry_(container.cgroup().entry(cgroups, container.record().init.pid)) {
         cgroup = entry_.clone_into();
-        holds_setup = container.cgroup().needs_adoption();
+        waits_before_setup = container.cgroup().needs_adoption();
     }
 
     void on_setup_started(const sys::Process& setup) override {
@@ -63,7 +63,7 @@ int exec(const Container& container, const ExecRequest& request, const PreparedE
     }
     foreground.attach(spawned.take_terminal());
     hand_over(request.handover, spawned, false);
-    log::release_warnings();
+    log::flush_warnings();
     return sys::exit_code(foreground.await(spawned.process().pid()));
 }
 

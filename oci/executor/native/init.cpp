@@ -24,11 +24,11 @@ public:
           container_(container),
           entry_(container.cgroup().entry()) {
         cgroup = entry_.clone_into();
-        holds_setup = container.cgroup().needs_adoption();
+        waits_before_setup = container.cgroup().needs_adoption();
         keeps_pins = true;
-        holds_mounts = !hooks_.prestart.empty() || !hooks_.create_runtime.empty() ||
-                       !hooks_.create_container.empty() ||
-                       std::ranges::any_of(prepared.setups, &Setup::delays_process);
+        waits_after_mounts = !hooks_.prestart.empty() || !hooks_.create_runtime.empty() ||
+                             !hooks_.create_container.empty() ||
+                             std::ranges::any_of(prepared.setups, &Setup::delays_process);
     }
 
     void on_setup_started(const sys::Process& setup) override {
@@ -67,7 +67,7 @@ public:
         send_to_agent(prepared_.spec, container_, Status::creating, init.pid(), listener);
     }
 
-    std::string explain_death() override {
+    std::string explain_exit() override {
         return container_.cgroup().oom_kills() > 0 ? "it was OOM-killed (memory limit too low?)"
                                                    : "";
     }

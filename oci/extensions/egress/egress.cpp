@@ -63,7 +63,7 @@ CheckpointTerms checkpoint(const Container& container, const Policies&, CriuUse)
     return terms;
 }
 
-std::unique_ptr<library::Extension> plan_jail(const Settings& settings, const std::string& words,
+std::unique_ptr<library::JailSetup> plan_jail(const Settings& settings, const std::string& words,
                                               JailConfig& config) {
     if (config.share_network) throw Error("--egress and --share-net exclude each other");
     return std::make_unique<JailEgress>(settings, words);

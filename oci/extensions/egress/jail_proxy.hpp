@@ -12,7 +12,7 @@ namespace stockade::oci {
 
 // `stockade jail --egress`. The jail has no network of its own, so the proxy dials from the
 // caller's, and it ends with this object.
-class JailEgress final : public library::Extension {
+class JailEgress final : public library::JailSetup {
 public:
     JailEgress(const Settings& settings, const std::string& written);
     ~JailEgress() override;

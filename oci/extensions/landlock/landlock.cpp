@@ -104,7 +104,7 @@ CheckpointTerms checkpoint(const Container&, const Policies& policies, CriuUse) 
         "processes would come back unconfined; a snapshot of its files alone works");
 }
 
-std::unique_ptr<library::Extension> plan_jail(const Settings&, const std::string& words,
+std::unique_ptr<library::JailSetup> plan_jail(const Settings&, const std::string& words,
                                               JailConfig& config) {
     config.add_landlock(words);
     return nullptr;

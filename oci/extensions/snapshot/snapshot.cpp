@@ -5,8 +5,9 @@
 #include "oci/extensions/prepared.hpp"
 #include "oci/extensions/snapshot/use.hpp"
 #include "runtime/jail/overlay.hpp"
-#include "runtime/library/obstacles.hpp"
+#include "runtime/sys/child_task.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/id_maps.hpp"
 #include "runtime/sys/self.hpp"
 
 namespace stockade::oci {
@@ -57,13 +58,10 @@ CheckpointTerms checkpoint(const Container& container, const Policies&, CriuUse 
 }
 
 void become_able_to_mount() {
-    const std::string uid = fmt::format("0 {} 1", ::geteuid());
-    const std::string gid = fmt::format("0 {} 1", ::getegid());
+    const sys::IdMaps as_root{{{0, ::geteuid(), 1}}, {{0, ::getegid(), 1}}};
     if (::unshare(CLONE_NEWNS) == 0) return;
     sys::check(::unshare(CLONE_NEWUSER | CLONE_NEWNS), "make a user namespace");
-    sys::write_control(FdRef::cwd(), "/proc/self/setgroups", "deny");
-    sys::write_control(FdRef::cwd(), "/proc/self/uid_map", uid);
-    sys::write_control(FdRef::cwd(), "/proc/self/gid_map", gid);
+    sys::write_id_maps("self", as_root);
 }
 
 void try_overlay(const std::string& folder) {
@@ -100,7 +98,7 @@ Diagnosis try_snapshots(const Settings& settings) {
         const snapshot::Store store(snapshot::granted_store(config, ""));
         const snapshot::Scratch scratch(store);
         const std::string failure =
-            library::failure_in_child([&] { try_overlay(store.path_of(scratch.path())); });
+            sys::failure_in_child([&] { try_overlay(store.path_of(scratch.path())); });
         if (!failure.empty()) throw Error("{}", failure);
         return {.detail = store.options().path};
     } catch (const Error& error) {

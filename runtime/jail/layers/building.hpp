@@ -1,4 +1,4 @@
-// What the layers that build a root have in common.
+// Helpers for the layers that build a root.
 #pragma once
 
 #include <sys/stat.h>
@@ -24,7 +24,7 @@ Fd find_null_device(const Context& context);
 // Copies the files below `from` into the empty directory `to`, following no link.
 void copy_tree(FdRef from, FdRef to);
 
-// While it lives, files get exactly the modes that they are made with.
+// Clears the umask until it is destroyed, so that new files get exactly the modes asked for.
 class ExactModes {
 public:
     ExactModes() : saved_(::umask(0)) {}

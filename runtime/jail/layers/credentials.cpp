@@ -1,4 +1,4 @@
-// The one path by which every jailed process, first or later, gets its identity and privilege.
+// Sets the ids, groups and capabilities of every jailed process, for both create and exec.
 #include <grp.h>
 #include <linux/capability.h>
 #include <sys/prctl.h>
@@ -53,8 +53,8 @@ void verify_groups(const Plan& plan, const sys::ThreadStatus& status) {
     if (wanted != found) throw Error("the process has other groups than were asked for");
 }
 
-// Without no_new_privs the kernel loads a filter only for a holder of CAP_SYS_ADMIN.
-sys::CapabilityMask borrowed_capabilities(const Plan& plan) {
+// Without no_new_privs the kernel loads a filter only for a process with CAP_SYS_ADMIN.
+sys::CapabilityMask temporary_capabilities(const Plan& plan) {
     if (plan.no_new_privs || plan.filters.empty()) return 0;
     return sys::capability_bit(CAP_SYS_ADMIN) & ~plan.capabilities.effective;
 }
@@ -83,8 +83,8 @@ void become_user(const Plan& plan, Context& context) {
     });
     if (plan.user) switch_ids(*plan.user, context);
 
-    sets.effective |= borrowed_capabilities(plan);
-    sets.permitted |= borrowed_capabilities(plan);
+    sets.effective |= temporary_capabilities(plan);
+    sets.permitted |= temporary_capabilities(plan);
     sys::set_capabilities(sets);
     sys::check(::prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0), "clear the ambient set");
     for_each_capability(sets.ambient, [](int number) {
@@ -103,8 +103,8 @@ void verify_user(const Plan& plan, const sys::ThreadStatus& status) {
     expect("gid", status.gids, plan.user->gid);
 }
 
-void return_borrowed(const Plan& plan, Context&) {
-    if (borrowed_capabilities(plan) == 0) return;
+void drop_temporary(const Plan& plan, Context&) {
+    if (temporary_capabilities(plan) == 0) return;
     in_context("without noNewPrivileges the seccomp profile must allow capset",
                [&] { sys::set_capabilities(plan.capabilities); });
 }
@@ -135,6 +135,6 @@ constexpr Layer groups{"groups", [](const Plan& plan) { return plan.user.has_val
 
 constexpr Layer user{"user", always, become_user, verify_user};
 
-constexpr Layer capabilities{"capabilities", always, return_borrowed, verify_capabilities};
+constexpr Layer capabilities{"capabilities", always, drop_temporary, verify_capabilities};
 
 }  // namespace stockade::jail::layers

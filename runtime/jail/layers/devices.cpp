@@ -33,7 +33,7 @@ bool is_device(const struct stat& status, const Device& device) {
            (S_ISFIFO(device.mode) || status.st_rdev == device.number);
 }
 
-// The name itself, even if it is a link, made as an empty file if it is missing.
+// Opens `name` without following a link. If it is missing, it is made as an empty file.
 Fd open_placeholder(FdRef dir, const std::string& name) {
     if (!sys::status_at(dir, name)) {
         sys::check(::mknodat(dir.get(), name.c_str(), S_IFREG | 0600, 0), "make '{}'", name);
@@ -61,8 +61,8 @@ void bind_host_device(const Context& context, const Device& device, FdRef dir,
     throw Error("we may not make the node, and the host has no such device at that path");
 }
 
-// Whatever an image has in the place of a standard device is covered. In the place of a
-// configured one it is an error, as the spec demands.
+// If the image has another file at the path of a standard device, the device is mounted over it.
+// At the path of a configured device that is an error, as the spec demands.
 void make_device(const Context& context, const Device& device, FdRef dir, bool standard) {
     const std::string name = sys::base_name(device.path);
     if (::mknodat(dir.get(), name.c_str(), device.mode, device.number) == 0) {
@@ -74,7 +74,7 @@ void make_device(const Context& context, const Device& device, FdRef dir, bool s
     if (errno == EEXIST) {
         const struct stat existing = sys::status_at(dir, name).value();
         if (is_device(existing, device)) return;
-        // One that the config has mounted there stands.
+        // A file that the config has mounted there is kept.
         if (sys::is_mount_root(open_placeholder(dir, name))) return;
         const bool placeholder = S_ISREG(existing.st_mode) && existing.st_size == 0;
         if (!standard && !placeholder) throw Error("another file is there already");

@@ -7,9 +7,9 @@
 namespace stockade::jail::layers {
 namespace {
 
-// The filter may trap sendmsg, which nobody would answer, so the supervisor takes the listener
-// from us where it can. An ordinary user cannot do that to an undumpable process.
-void hand_over(const Context& context, const seccomp::Filter& filter, FdRef listener) {
+// The filter may trap sendmsg, which nobody would answer, so the supervisor copies the listener
+// with pidfd_getfd where it can. An ordinary user cannot do that to an undumpable process.
+void send_listener(const Context& context, const seccomp::Filter& filter, FdRef listener) {
     const bool can_take = context.privileged_supervisor || context.dumpable;
     context.supervisor.send(Message::Kind::listener, listener.get(), filter.name,
                             can_take ? FdRef() : listener);
@@ -19,7 +19,7 @@ void hand_over(const Context& context, const seccomp::Filter& filter, FdRef list
 void load_filters(const Plan& plan, Context& context) {
     for (const seccomp::Filter& filter : plan.filters) {
         const Fd listener = sys::load_seccomp_filter(filter.program, filter.flags);
-        if (listener) hand_over(context, filter, listener);
+        if (listener) send_listener(context, filter, listener);
     }
 }
 

@@ -1,4 +1,4 @@
-// What a jail has of its own besides files: session, keyring, names and kernel settings.
+// The jail's session, keyring, host names and sysctls.
 #include <sched.h>
 
 #include "runtime/jail/layers/layers.hpp"

@@ -18,8 +18,8 @@ using enum sys::Depth;
 
 constexpr unsigned long read_only = MS_RDONLY;
 
-// Makes the mount point if it is missing. The image chooses where its links lead, so the place
-// that we arrive at is checked as well as the path.
+// Makes the mount point if it is missing. The image chooses where its links lead, so the
+// resolved file is checked as well as the path.
 Fd open_mount_point(const Context& context, const std::string& path, bool directory) {
     Fd place = directory ? sys::make_directories_in_root(context.root, path)
                          : sys::make_file_in_root(context.root, path);
@@ -39,7 +39,7 @@ Fd open_mount_point(const Context& context, const std::string& path, bool direct
     return place;
 }
 
-// Masks and read-only paths name places in /proc and /sys, so those must be where they seem.
+// Masks and read-only paths name places in /proc and /sys, so those must not be links.
 Fd open_real_directory(const Context& context, const std::string& path) {
     const Fd parent = sys::make_directories_in_root(context.root, sys::parent_of(path));
     if (sys::filesystem_type(parent) == PROC_SUPER_MAGIC)
@@ -75,18 +75,18 @@ void set_label(FdRef mounted, const std::string& label) {
 }
 
 void mount_filesystem(const Mount& mount, Context& context) {
-    const bool of_kernel = mount.type == "proc" || mount.type == "sysfs";
+    const bool is_kernel_filesystem = mount.type == "proc" || mount.type == "sysfs";
     const bool existed =
         mount.inherit_mode && sys::find_in_root(context.root, mount.destination, O_PATH);
-    const Fd place = of_kernel ? open_real_directory(context, mount.destination)
-                               : open_mount_point(context, mount.destination, true);
+    const Fd place = is_kernel_filesystem ? open_real_directory(context, mount.destination)
+                                          : open_mount_point(context, mount.destination, true);
     sys::Filesystem filesystem{mount.source, mount.type, mount.flags, mount.data};
     if (existed) {
         const mode_t mode = sys::status_of(place).st_mode & 07777;
         filesystem.data =
             fmt::format("mode={:o}{}{}", mode, mount.data.empty() ? "" : ",", mount.data);
     }
-    // Later mounts and devices need their places made in it.
+    // Later mounts and devices need their mount points made in it.
     const bool writable_for_now = mount.type == "tmpfs" && (mount.flags & read_only) != 0;
     if (writable_for_now) filesystem.flags &= ~read_only;
     sys::mount_filesystem(context.proc, filesystem, place);
@@ -101,19 +101,19 @@ void mount_filesystem(const Mount& mount, Context& context) {
     if (writable_for_now) context.read_only_later.push_back(std::move(mounted));
 }
 
-// The flags go on first, so the tree is never reachable without them.
+// The flags are set first, so the tree is never reachable without them.
 void attach(FdRef tree, const MountAttributes& attributes, FdRef place) {
     sys::set_mount_attributes(tree, attributes.set, attributes.clear, single);
     sys::attach_tree(tree, place);
 }
 
 // A copy of one of the host's shared mounts would pass our later mounts on to the host.
-void stop_unasked_sharing(const Root& root, const Mount& mount, FdRef tree) {
-    const bool of_host = mount.id_mapping || (root.propagation & MS_SHARED) != 0 ||
-                         root.entry == Root::Entry::chroot;
+void stop_propagation_to_host(const Root& root, const Mount& mount, FdRef tree) {
+    const bool shared_with_host = mount.id_mapping || (root.propagation & MS_SHARED) != 0 ||
+                                  root.entry == Root::Entry::chroot;
     const bool asked =
         std::ranges::any_of(mount.propagation, [](unsigned long flag) { return flag & MS_SHARED; });
-    if (of_host && !(asked && (root.propagation & MS_SHARED) != 0)) {
+    if (shared_with_host && !(asked && (root.propagation & MS_SHARED) != 0)) {
         sys::set_propagation(tree, MS_SLAVE | MS_REC);
     }
 }
@@ -124,22 +124,22 @@ void bind(const Root& root, size_t index, Context& context) {
                         ? context.request(Message::Kind::need_mapped_mount, static_cast<int>(index))
                         : clone_host_path(context, mount.source,
                                           (mount.flags & MS_REC) != 0 ? recursive : single);
-    stop_unasked_sharing(root, mount, tree);
+    stop_propagation_to_host(root, mount, tree);
     if (mount.destination == "/proc" && sys::filesystem_type(tree) != PROC_SUPER_MAGIC) {
         throw Error("only a proc filesystem may be on /proc");
     }
-    const bool of_kernel = mount.destination == "/proc" || mount.destination == "/sys";
+    const bool is_kernel_filesystem = mount.destination == "/proc" || mount.destination == "/sys";
     const bool directory = S_ISDIR(sys::status_of(tree).st_mode);
     attach(tree, mount.attributes,
-           of_kernel ? open_real_directory(context, mount.destination)
-                     : open_mount_point(context, mount.destination, directory));
+           is_kernel_filesystem ? open_real_directory(context, mount.destination)
+                                : open_mount_point(context, mount.destination, directory));
     apply_final_options(mount, tree);
 }
 
 void bind_cgroup(const Root& root, const Mount& mount, const CgroupView& view, FdRef place,
                  const Context& context) {
     const Fd tree = clone_host_path(context, view.path, single);
-    stop_unasked_sharing(root, mount, tree);
+    stop_propagation_to_host(root, mount, tree);
     attach(tree, mount.attributes, place);
 }
 

@@ -37,8 +37,8 @@ void become_undumpable(const Plan& plan, Context& context) {
     if (!plan.namespaces.clock_offsets.empty()) {
         context.clock_offsets = sys::open_at(context.proc, "self/timens_offsets", O_WRONLY);
     }
-    // An ordinary user could no longer enter its own container, and if that joins nothing there
-    // is nobody to hide from.
+    // An ordinary user could not exec into an undumpable container. If it joins no namespace, no
+    // other container can inspect it, so it may stay dumpable.
     context.privileged_supervisor = ::geteuid() == 0;
     context.dumpable = !context.privileged_supervisor && !joins_any(plan);
     if (!context.dumpable) set_dumpable(false);
@@ -62,7 +62,7 @@ void take_mapped_identity(const Plan& plan, const Context& context) {
 }
 
 Fd open_namespace(const Namespaces::Existing& existing, const Context& context) {
-    // Opening anything else could block or have effects.
+    // Opening anything else could block or have side effects.
     const Fd place = sys::open_at(FdRef::cwd(), existing.path, O_PATH);
     if (sys::filesystem_type(place) == NSFS_MAGIC) {
         Fd file = sys::open_at(context.proc, fmt::format("self/fd/{}", place.get()), O_RDONLY);
@@ -71,7 +71,7 @@ Fd open_namespace(const Namespaces::Existing& existing, const Context& context) 
     throw Error("'{}' is not a {} namespace", existing.path, kind_of(existing.type).file);
 }
 
-// Notes that we must end up in namespace `id`, and returns whether we have yet to go there.
+// Records that we must end up in namespace `id`. Returns false if we are in it already.
 bool expect_to_join(Context& context, const sys::NamespaceKind& kind, ino_t id) {
     context.namespace_checks.push_back({kind, id, true});
     return sys::namespace_id(context.proc, "self", kind) != id;
@@ -113,7 +113,7 @@ void enter_running(const Plan& plan, Context& context) {
             types |= kind.flag;
         }
     }
-    // Through the pidfd, so all at once, and never those of a process that reused the PID.
+    // With a pidfd, setns enters all at once, and a reused PID cannot mislead it.
     if (types != 0) sys::check(::setns(running.pidfd().get(), types), "enter the container");
     if ((types & CLONE_NEWUSER) != 0) take_mapped_identity(plan, context);
 }
@@ -137,7 +137,7 @@ void create(int types, Context& context) {
 
 void create_inner(const Plan& plan, Context& context) {
     int types = plan.namespaces.create & inner_types;
-    if (is_born_jailed(plan, context.supervision)) {
+    if (needs_only_one_fork(plan, context.supervision)) {
         if (::getpid() != 1) throw Error("the process is in the wrong pid namespace");
         types &= ~CLONE_NEWPID;
     }

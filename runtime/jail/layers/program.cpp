@@ -37,7 +37,7 @@ void prepare_environment(const Plan& plan, Context& context) {
     if (plan.umask) ::umask(*plan.umask);
 }
 
-// Either we or the user may be the one who is let in, so a refusal is tried again later.
+// The directory may be open only to us or only to the user, so after EACCES it is tried again.
 void enter_cwd_early(const Program& program, Context& context) {
     sys::check(::fchdir(context.root.get()), "enter the root");
     try {

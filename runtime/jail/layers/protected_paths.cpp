@@ -21,7 +21,7 @@ Fd find_existing(FdRef root, const std::string& path) {
     }
 }
 
-// Only a path that does not exist may be passed over.
+// Only a path that does not exist may be skipped.
 template <class Protect>
 void for_each_existing(const std::vector<std::string>& paths, const Context& context,
                        const Protect& protect) {
@@ -53,7 +53,7 @@ void mask(const Plan& plan, Context& context) {
             return sys::mount_filesystem(
                 context.proc, {"tmpfs", "tmpfs", MS_RDONLY, plan.root->mask_data}, place);
         }
-        // Were it a link to a file in /proc, masking would bind that file writable.
+        // If /dev/null were a link into /proc, masking would bind that file writable.
         if (!null) null = find_null_device(context);
         if (!null) throw Error("the container's /dev/null is not the null device");
         sys::attach_tree(sys::clone_tree(null, "", single), place);

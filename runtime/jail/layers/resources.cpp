@@ -1,4 +1,4 @@
-// A process's own share of the machine. What a whole container gets is set by its cgroup.
+// Per-process limits and scheduling. Limits on a whole container are set in its cgroup.
 #include <sys/personality.h>
 #include <sys/resource.h>
 

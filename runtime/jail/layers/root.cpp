@@ -18,7 +18,7 @@ Fd open_current_root() {
     return sys::open_at(FdRef::cwd(), "/", O_PATH | O_DIRECTORY);
 }
 
-// Our mount namespace began as a copy of the host's, and may still send it every change.
+// Our mount namespace began as a copy of the host's, and may still propagate every change to it.
 void stop_propagation(const Root& root, FdRef place) {
     if ((root.propagation & MS_SHARED) != 0) {
         // Volumes that ask to be shared stay so. The root's own mounts must not reach the host.
@@ -60,7 +60,7 @@ void change_root(FdRef root) {
 }
 
 void hide_kernel_filesystem(const std::string& path) {
-    // It may have gone with an earlier one, or lie under another mount.
+    // It may have been unmounted with its parent, or be under another mount.
     const Fd top = sys::open_if_exists(FdRef::cwd(), path, O_PATH | O_NOFOLLOW);
     if (!top || !S_ISDIR(sys::status_of(top).st_mode) || !sys::is_mount_root(top)) return;
     const long type = sys::filesystem_type(top);
@@ -71,15 +71,15 @@ void hide_kernel_filesystem(const std::string& path) {
                path);
 }
 
-// The host's mounts stay underneath. A whole procfs or sysfs anywhere among them would entitle the
+// The host's mounts stay underneath. A whole procfs or sysfs anywhere among them would allow the
 // jail to mount its own, without the masks.
 void move_root(const Context& context) {
     sys::set_propagation(open_current_root(), MS_SLAVE | MS_REC);
     const std::string root =
         sys::read_link(context.proc, fmt::format("self/fd/{}", context.root.get()));
     for (const sys::MountInfo& mount : sys::read_mount_table()) {
-        const bool of_kernel = mount.type == "proc" || mount.type == "sysfs";
-        if (of_kernel && !sys::is_within(mount.mount_point, root))
+        const bool is_kernel_filesystem = mount.type == "proc" || mount.type == "sysfs";
+        if (is_kernel_filesystem && !sys::is_within(mount.mount_point, root))
             hide_kernel_filesystem(mount.mount_point);
     }
     sys::check(::fchdir(context.root.get()), "enter the root");
@@ -89,7 +89,7 @@ void move_root(const Context& context) {
 
 void switch_root(const Plan& plan, Context& context) {
     const Root& root = *plan.root;
-    const bool waits_first = context.supervision.holds_mounts || !plan.net_devices.empty();
+    const bool waits_first = context.supervision.waits_after_mounts || !plan.net_devices.empty();
     if (context.supervisor) context.supervisor.send(Message::Kind::mounted);
     if (context.supervisor && waits_first) context.supervisor.await_go();
     sys::check(::fchdir(context.root.get()), "enter the root");

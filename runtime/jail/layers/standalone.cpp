@@ -17,7 +17,7 @@ void mount_minimal_root(const Plan&, Context& context) {
     sys::set_propagation(old_root, MS_PRIVATE | MS_REC);
     context.root = sys::make_tmpfs("755");
     sys::attach_tree(context.root, old_root);
-    // Or else a bind of the host's "/" would bring it along.
+    // Otherwise a recursive bind of the host's "/" would include it.
     sys::set_propagation(context.root, MS_UNBINDABLE);
 }
 

@@ -53,7 +53,7 @@ struct JailConfig {
     std::vector<std::string> extra_syscalls;
     std::vector<std::string> landlock;
     bool share_network = false;
-    bool strict = false;        // A layer that cannot be had is an error, not a warning.
+    bool strict = false;        // An unavailable layer is an error, not a warning.
     bool defer_filter = false;  // Leaves the profile to apply_process_filter().
     bool no_jail = false;       // For debugging, like STOCKADE_NO_JAIL=1: applies nothing.
 };
@@ -83,7 +83,7 @@ struct JailReport {
 // so a config that cannot be applied throws and leaves the process as it was.
 JailReport enter_jail(const JailConfig& config);
 
-// Applies the filter that JailConfig::defer_filter held back, to every thread. Call it before any
+// Applies the filter that JailConfig::defer_filter deferred, to every thread. Call it before any
 // confine_thread().
 void apply_process_filter();
 
@@ -98,7 +98,7 @@ std::optional<JailConfig> read_jail_config();
 [[nodiscard]] std::optional<JailReport> enter_jail_from_parent();
 
 struct SpawnConfig {
-    // `arguments` does not hold the program's name.
+    // `arguments` does not include the program's name.
     explicit SpawnConfig(std::string path, std::vector<std::string> arguments = {});
 
     SpawnConfig& with_jail_config(JailConfig config = {});
@@ -107,7 +107,7 @@ struct SpawnConfig {
 
     std::string program;
     std::vector<std::string> args;
-    std::optional<std::vector<std::string>> env;  // Absent: ours.
+    std::optional<std::vector<std::string>> env;  // If absent, it inherits ours.
     JailConfig jail;
     std::vector<std::pair<int, int>> descriptors;
 };
