@@ -34,6 +34,10 @@ void close_inherited(const Plan& plan, Context& context, FdRef jailed_channel) {
     if (const Barrier* barrier = context.supervision.barrier) {
         context.kept.insert(context.kept.end(), {barrier->start.get(), barrier->result.get()});
     }
+    if (plan.program) {
+        const std::vector<int>& inherited = plan.program->kept_descriptors;
+        context.kept.insert(context.kept.end(), inherited.begin(), inherited.end());
+    }
     std::vector<int> keep = context.kept;
     keep.insert(keep.end(),
                 {context.supervisor.fd().get(), context.proc.get(), context.root.get()});

@@ -15,6 +15,8 @@ namespace stockade::jail {
 namespace {
 
 constexpr size_t chunk_size = 16384;
+// The most that is copied in one go, since another process in the jail may go on writing.
+constexpr int buffered_chunks = 256;
 
 Fd duplicate(FdRef file) {
     return Fd(sys::check(::fcntl(file.get(), F_DUPFD_CLOEXEC, 0), "copy a descriptor"));
@@ -40,13 +42,10 @@ bool write_output(int stream, std::string_view bytes) {
     return true;
 }
 
-// Returns the wait status of `child`, if it has exited. Orphans reparented to us are reaped too.
-std::optional<int> reap_children(pid_t child) {
-    int status = 0;
-    for (pid_t ended = 0; (ended = ::waitpid(-1, &status, WNOHANG)) != 0;) {
-        if (sys::check(ended, "wait for process {}", child) == child) return status;
-    }
-    return std::nullopt;
+// If it is not our controlling terminal, no job control applies to it.
+bool is_foreground_job(FdRef terminal) {
+    const pid_t group = ::tcgetpgrp(terminal.get());
+    return group < 0 || group == ::getpgrp();
 }
 
 }  // namespace
@@ -105,23 +104,33 @@ void Foreground::attach(Fd terminal) {
     for (const int fd : {STDERR_FILENO, STDOUT_FILENO, STDIN_FILENO}) {
         if (::isatty(fd) == 1) own_terminal_ = FdRef(fd);
     }
-    if (own_terminal_) sys::copy_terminal_size(own_terminal_, terminal_);
+    if (!own_terminal_) return;
+    sys::copy_terminal_size(own_terminal_, terminal_);
+    // The erase key and the like. In the background we would copy the shell's own raw mode.
+    termios mode{};
+    if (mode_ == Signals::to_session_leader && is_foreground_job(own_terminal_) &&
+        ::tcgetattr(own_terminal_.get(), &mode) == 0) {
+        ::tcsetattr(terminal_.get(), TCSANOW, &mode);
+    }
 }
 
 int Foreground::await(pid_t child, FdRef other, const std::function<FdRef()>& serve) {
-    // Raw mode starts only now, so that Ctrl-C still sends a signal while hooks run.
-    if (own_terminal_.get() == STDIN_FILENO) raw_mode_.emplace(own_terminal_);
     // It may have ended before we blocked SIGCHLD.
     std::optional<int> status = reap_children(child);
     while (!status) {
-        const bool wants_input = relayed_[STDIN_FILENO] && input_.empty() && !input_ended_;
+        const bool may_read = claim_terminal();
+        // A shell sends no signal when it moves a running job to the foreground.
+        const int timeout_ms = may_read ? -1 : 200;
+        const bool wants_input =
+            may_read && relayed_[STDIN_FILENO] && input_.empty() && !input_ended_;
         pollfd watched[] = {{input_.empty() ? -1 : relayed_[STDIN_FILENO].get(), POLLOUT, 0},
                             {relayed_[STDOUT_FILENO].get(), POLLIN, 0},
                             {relayed_[STDERR_FILENO].get(), POLLIN, 0},
                             {wants_input ? STDIN_FILENO : -1, POLLIN, 0},
                             {other.get(), POLLIN, 0},
                             {signals_.get(), POLLIN, 0}};
-        sys::check(sys::retry([&] { return ::poll(watched, std::size(watched), -1); }), "poll");
+        sys::check(sys::retry([&] { return ::poll(watched, std::size(watched), timeout_ms); }),
+                   "poll");
         if (watched[0].revents != 0) write_input();
         if (watched[1].revents != 0) copy_output(STDOUT_FILENO);
         if (watched[2].revents != 0) copy_output(STDERR_FILENO);
@@ -132,6 +141,47 @@ int Foreground::await(pid_t child, FdRef other, const std::function<FdRef()>& se
     drain_output();
     raw_mode_.reset();
     return *status;
+}
+
+// Puts our terminal in raw mode if the child has one. Returns false while we are a background job.
+// Raw mode starts only in await(), so that Ctrl-C still sends a signal while hooks run.
+bool Foreground::claim_terminal() {
+    if (own_terminal_.get() != STDIN_FILENO) return true;
+    if (mode_ == Signals::to_session_leader && !is_foreground_job(own_terminal_)) return false;
+    if (raw_mode_) return true;
+    raw_mode_.emplace(own_terminal_);
+    // A background job gets no SIGWINCH.
+    sys::copy_terminal_size(own_terminal_, terminal_);
+    return true;
+}
+
+// Returns the wait status of `child`, if it has exited. Orphans reparented to us are reaped too.
+std::optional<int> Foreground::reap_children(pid_t child) {
+    const int options = WNOHANG | (mode_ == Signals::to_session_leader ? WUNTRACED : 0);
+    int status = 0;
+    for (pid_t changed = 0; (changed = ::waitpid(-1, &status, options)) != 0;) {
+        if (sys::check(changed, "wait for process {}", child) != child) continue;
+        if (!WIFSTOPPED(status)) return status;
+        stop_with(child);
+    }
+    return std::nullopt;
+}
+
+// Does what Ctrl-Z would have done if our terminal were not raw, and returns once we continue.
+void Foreground::stop_with(pid_t child) {
+    for (int i = 0; relayed_[STDOUT_FILENO] && i < buffered_chunks; ++i) {
+        if (!copy_output(STDOUT_FILENO)) break;
+    }
+    raw_mode_.reset();
+    sigset_t stop;
+    ::sigemptyset(&stop);
+    ::sigaddset(&stop, SIGTSTP);
+    ::kill(0, SIGTSTP);
+    // We stop here. If no shell could continue us, the kernel discards the signal instead.
+    ::sigprocmask(SIG_UNBLOCK, &stop, nullptr);
+    ::sigprocmask(SIG_BLOCK, &stop, nullptr);
+    claim_terminal();
+    ::kill(child, SIGCONT);
 }
 
 std::optional<int> Foreground::take_signal(pid_t child) {
@@ -145,7 +195,7 @@ std::optional<int> Foreground::take_signal(pid_t child) {
     // The child's PID is safe to use until we reap it.
     if (number == SIGWINCH && own_terminal_) {
         sys::copy_terminal_size(own_terminal_, terminal_);
-    } else if (mode_ == Signals::to_child) {
+    } else if (mode_ != Signals::as_shell_job) {
         ::kill(child, number);
     } else if (number == SIGTSTP) {
         // A process group with no parent in its session would ignore SIGTSTP.
@@ -193,9 +243,7 @@ bool Foreground::copy_output(int stream) {
     return false;
 }
 
-// Bounded, since a process that the child left behind may go on writing.
 void Foreground::drain_output() {
-    constexpr int buffered_chunks = 256;
     for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
         for (int i = 0; relayed_[stream] && i < buffered_chunks && copy_output(stream); ++i) {
         }

@@ -20,6 +20,9 @@ public:
         // The child leads a session of its own, which our terminal's signals do not reach. So we
         // send those to its whole process group, and Ctrl-Z stops both it and us.
         as_shell_job,
+        // The child has called fork_terminal_job(). When it stops we stop too, and we read our
+        // terminal only while we are its foreground job.
+        to_session_leader,
     };
 
     explicit Foreground(Signals mode = Signals::to_child) : mode_(mode) {}
@@ -46,6 +49,9 @@ public:
 private:
     void restore_streams();
     std::optional<int> take_signal(pid_t child);
+    std::optional<int> reap_children(pid_t child);
+    void stop_with(pid_t child);
+    bool claim_terminal();
     void read_input();
     void write_input();
     bool copy_output(int stream);

@@ -59,6 +59,11 @@ inline bool has_root(const Plan& plan) {
     return plan.root.has_value();
 }
 
+// Whether the program gets any of the caller's standard streams.
+inline bool inherits_streams(const Plan& plan) {
+    return plan.program && (!plan.program->terminal || plan.program->terminal->keeps_redirections);
+}
+
 inline bool has_program(const Plan& plan) {
     return plan.program.has_value();
 }

@@ -32,6 +32,8 @@ constexpr const Layer* inner[] = {
     &rootfs,               //
     &minimal_root,         //
     &mounts,               // proc must be mounted from inside the PID namespace.
+    &links,                // They may lie in one of the mounts.
+    &self_binds,           // On top of the mounts, whatever those are.
     &devices,              //
     &enter_root,           // Hooks run just before, while the host's paths still resolve.
     &null_streams,         //

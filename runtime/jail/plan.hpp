@@ -93,6 +93,18 @@ struct Overlay {
     bool is_volatile = false;  // Its writes need never reach the disk.
 };
 
+// A symbolic link to make in a minimal root.
+struct Link {
+    std::string path;
+    std::string target;
+};
+
+// A file, folder or link that is bound onto itself, so that it cannot be removed or renamed.
+struct SelfBind {
+    std::string path;  // Only its last component may be a link.
+    bool read_only = false;
+};
+
 struct Root {
     enum class Entry {
         pivot,
@@ -110,6 +122,8 @@ struct Root {
     std::vector<CgroupView> cgroups;
     std::vector<Device> devices;
     bool standard_devices = false;  // /dev/null and the others of the spec, and the /dev links.
+    std::vector<Link> links;
+    std::vector<SelfBind> self_binds;  // Parents first.
     std::vector<std::string> read_only_paths;
     std::vector<std::string> masked_paths;
     std::string mask_data;  // Options of the tmpfs that masks a directory.
@@ -158,6 +172,7 @@ struct User {
 struct Terminal {
     unsigned short rows = 0;
     unsigned short columns = 0;
+    bool keeps_redirections = false;  // It replaces only the streams that are terminals.
 };
 
 struct Program {
@@ -166,7 +181,8 @@ struct Program {
     std::vector<std::string> env;  // Without HOME, it is taken from the jail's /etc/passwd.
     std::string cwd = "/";
     std::optional<Terminal> terminal;
-    int preserved_descriptors = 0;  // How many after the standard three it inherits.
+    int preserved_descriptors = 0;      // How many after the standard three it inherits.
+    std::vector<int> kept_descriptors;  // More that it inherits, by number.
     // Passed in execve's unused arguments, where a filter that blocks execve looks for it.
     std::array<std::uint64_t, 2> launch_cookie{};
 };

@@ -103,7 +103,7 @@ Spawned::Spawned(const Plan& plan, Supervision& supervision)
 
     serve(jailed_, Kind::confined);
     verify_confinement();
-    if (plan.program && !plan.program->terminal) chown_pipes(jailed_.process);
+    if (inherits_streams(plan)) chown_pipes(jailed_.process);
 }
 
 void Spawned::fork_child(Child& child, int namespaces, Channel next) {

@@ -46,20 +46,25 @@ void list_binds(JailReport& report, const std::vector<ResolvedMount>& mounts, bo
 
 class Compiler {
 public:
-    Compiler(const JailConfig& config, Obstacles obstacles, std::optional<jail::Program> program)
-        : config_(config), obstacles_(std::move(obstacles)), mounts_(resolve_mounts(config)) {
-        plan_.program = std::move(program);
+    Compiler(const JailConfig& config, Obstacles obstacles, const std::optional<Command>& command)
+        : config_(config),
+          command_(command.value_or(Command())),
+          usual_devices_(command && config.profile == Profile::standard),
+          obstacles_(std::move(obstacles)),
+          mounts_(resolve_mounts(config, usual_devices_, command_.links)) {
+        if (command) plan_.program = command->program;
         plan_.user = other_user(config);
     }
 
-    Compiled run(bool name_blocked) && {
+    Compiled run() && {
         add_user_namespace();
         add_namespaces();
         add_root();
+        add_usual_devices();
         add_landlock();
         add_policies(result_, config_, mounts_);
         add_privileges();
-        add_filter(name_blocked);
+        add_filter();
         for (const auto& [reason, layers] : missing_) {
             result_.shortfalls.push_back(
                 fmt::format("no {}: {}", text::join(layers, ", "), reason));
@@ -136,7 +141,15 @@ private:
             missing("proc", "without a new PID namespace it would show the host's processes");
         }
         plan_.root = minimal_root(mounts_, !plan_.user && ::geteuid() == 0);
+        plan_.root->links = command_.links;
         applied("root");
+    }
+
+    void add_usual_devices() {
+        const bool has_terminals =
+            usual_devices_ && plan_.root && add_terminals_and_links(*plan_.root, mounts_);
+        // Only a PID namespace ends a program that is the session leader's child and not ours.
+        if (plan_.program && !(has_terminals && has(CLONE_NEWPID))) plan_.program->terminal.reset();
     }
 
     // Where the jail lacks a namespace, Landlock provides as much of its protection as it can.
@@ -195,13 +208,13 @@ private:
                 "emptying it needs CAP_SETPCAP; no_new_privs keeps it out of reach");
     }
 
-    void add_filter(bool name_blocked) {
+    void add_filter() {
         if (config_.profile == Profile::vcpu) {
             throw Error("the profile vcpu is for confine_thread, not for a process");
         }
         seccomp::BuiltinOptions options{.extra_syscalls = config_.extra_syscalls,
                                         .only_unix_sockets = blocks_network_by_filter(),
-                                        .notify = name_blocked};
+                                        .notify = command_.name_blocked};
         if (plan_.program && config_.profile == Profile::vmm) {
             options.launch_cookie = plan_.program->launch_cookie = seccomp::random_cookie();
         }
@@ -212,6 +225,9 @@ private:
             return skipped("seccomp", "it is left to apply_process_filter()");
         }
         plan_.filters.push_back(std::move(filter));
+        if (std::exchange(options.notify, false)) {
+            result_.quiet_filter = seccomp::builtin_filter(builtin_of(config_.profile), options);
+        }
         applied("seccomp");
     }
 
@@ -221,6 +237,8 @@ private:
     };
 
     const JailConfig& config_;
+    const Command command_;
+    const bool usual_devices_;
     Obstacles obstacles_;
     std::vector<ResolvedMount> mounts_;
     std::vector<Missing> missing_;
@@ -231,8 +249,8 @@ private:
 }  // namespace
 
 Compiled compile(const JailConfig& config, const Obstacles& obstacles,
-                 std::optional<jail::Program> program, bool name_blocked) {
-    return Compiler(config, obstacles, std::move(program)).run(name_blocked);
+                 const std::optional<Command>& command) {
+    return Compiler(config, obstacles, command).run();
 }
 
 void refuse_shortfalls(const JailConfig& config, const Compiled& compiled) {

@@ -15,12 +15,20 @@ struct Compiled {
     // The protections that this host cannot give. Each is a warning, or an error when strict.
     std::vector<std::string> shortfalls;
     std::optional<seccomp::Filter> deferred_filter;
+    // With Command::name_blocked: the same profile without its listener.
+    std::optional<seccomp::Filter> quiet_filter;
 };
 
-// With a program the jail is a child of ours, and without one it is this process. `name_blocked`
-// gives the filter a listener, so that blocked calls can be logged.
+// What `stockade jail` adds to a config.
+struct Command {
+    jail::Program program;          // Its terminal is dropped if the jail cannot have one.
+    std::vector<jail::Link> links;  // To make in the new root.
+    bool name_blocked = false;      // Gives the filter a listener, to log the blocked calls.
+};
+
+// With a command the jail is a child of ours, and without one it is this process.
 Compiled compile(const JailConfig& config, const Obstacles& obstacles,
-                 std::optional<jail::Program> program = {}, bool name_blocked = false);
+                 const std::optional<Command>& command = {});
 
 // Throws the first shortfall, if the config is strict.
 void refuse_shortfalls(const JailConfig& config, const Compiled& compiled);

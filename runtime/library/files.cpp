@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "runtime/library/mount_tree.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/path.hpp"
@@ -51,13 +52,18 @@ ResolvedMount resolve(const JailConfig::Mount& written) {
     return mount;
 }
 
-// Does nothing if the host lacks the device, or the config mounts something else there.
-void add_device(std::vector<ResolvedMount>& mounts, const std::string& path) {
-    const auto provides = [&](const ResolvedMount& mount) {
+// Whether the config decides what is at `path`, which is an entry of /dev.
+bool is_provided(const std::vector<ResolvedMount>& mounts, const std::string& path) {
+    return std::ranges::any_of(mounts, [&](const ResolvedMount& mount) {
         return mount.destination == path || (mount.is_bind() && mount.destination == "/dev");
-    };
-    if (std::ranges::any_of(mounts, provides) || ::access(path.c_str(), F_OK) < 0) return;
-    mounts.push_back({{Kind::bind, path, path}, true});
+    });
+}
+
+void add_devices(std::vector<ResolvedMount>& mounts, std::initializer_list<const char*> paths) {
+    for (const char* path : paths) {
+        if (is_provided(mounts, path) || ::access(path, F_OK) < 0) continue;
+        mounts.push_back({{Kind::bind, path, path}, true});
+    }
 }
 
 bool may_contain_devices(const ResolvedMount& mount) {
@@ -65,8 +71,7 @@ bool may_contain_devices(const ResolvedMount& mount) {
 }
 
 jail::Mount plan_mount(const ResolvedMount& mount) {
-    jail::Mount planned{
-        .origin = "mount", .source = mount.source, .destination = mount.destination};
+    jail::Mount planned{.origin = "mount", .source = mount.source, .destination = mount.place};
     if (mount.is_bind()) {
         planned.kind = jail::Mount::Kind::bind;
         planned.flags = MS_REC;
@@ -88,21 +93,46 @@ jail::Mount plan_mount(const ResolvedMount& mount) {
 
 }  // namespace
 
-std::vector<ResolvedMount> resolve_mounts(const JailConfig& config) {
+std::vector<ResolvedMount> resolve_mounts(const JailConfig& config, bool usual_devices,
+                                          const std::vector<jail::Link>& links) {
     std::vector<ResolvedMount> mounts;
+    mounts.reserve(config.mounts.size());
     for (const JailConfig::Mount& written : config.mounts) {
-        in_context(fmt::format("mount on '{}'", written.destination), [&] {
-            ResolvedMount mount = resolve(written);
-            if (std::ranges::count(mounts, mount.destination, &ResolvedMount::destination) != 0) {
-                throw Error("the destination is given twice");
-            }
-            mounts.push_back(std::move(mount));
-        });
+        mounts.push_back(in_context(fmt::format("mount on '{}'", written.destination),
+                                    [&] { return resolve(written); }));
     }
-    for (const char* path : {"/dev/null", "/dev/zero", "/dev/urandom"}) add_device(mounts, path);
-    if (config.profile == Profile::vmm) add_device(mounts, "/dev/kvm");
-    std::ranges::sort(mounts, {}, &ResolvedMount::destination);
+    add_devices(mounts, {"/dev/null", "/dev/zero", "/dev/urandom"});
+    if (config.profile == Profile::vmm) add_devices(mounts, {"/dev/kvm"});
+    if (usual_devices) {
+        add_devices(mounts, {"/dev/full", "/dev/random", "/dev/tty"});
+        if (!is_provided(mounts, "/dev/shm")) mounts.push_back({{Kind::tmpfs, {}, "/dev/shm"}});
+    }
+    order_mounts(mounts, links);
     return mounts;
+}
+
+bool add_terminals_and_links(jail::Root& root, const std::vector<ResolvedMount>& mounts) {
+    const auto is_free = [&](const std::string& path) {
+        return !is_provided(mounts, path) && std::ranges::none_of(mounts, [&](const auto& mount) {
+            return sys::is_within(mount.place, path);
+        });
+    };
+    const jail::Link links[] = {{"/dev/fd", "/proc/self/fd"},
+                                {"/dev/stdin", "/proc/self/fd/0"},
+                                {"/dev/stdout", "/proc/self/fd/1"},
+                                {"/dev/stderr", "/proc/self/fd/2"},
+                                {"/dev/ptmx", "pts/ptmx"}};
+    for (const jail::Link& link : links) {
+        if (is_free(link.path)) root.links.push_back(link);
+    }
+    if (!is_free("/dev/pts")) return false;
+    root.mounts.push_back({.origin = "mount",
+                           .source = "devpts",
+                           .destination = "/dev/pts",
+                           .type = "devpts",
+                           .data = "newinstance,ptmxmode=0666,mode=0600",
+                           .flags = MS_NOSUID | MS_NOEXEC});
+    return true;
 }
 
 jail::Root minimal_root(const std::vector<ResolvedMount>& mounts, bool as_root) {
@@ -110,12 +140,12 @@ jail::Root minimal_root(const std::vector<ResolvedMount>& mounts, bool as_root) 
     for (const ResolvedMount& mount : mounts) {
         root.mounts.push_back(plan_mount(mount));
         if (mount.kind != Kind::proc) continue;
-        root.masked_paths.push_back(mount.destination + "/keys");
+        root.masked_paths.push_back(mount.place + "/keys");
         if (!as_root) continue;
         // They reveal the layout of the host's memory, and only their mode protects them.
         for (const char* name : {"/kpagecgroup", "/kpagecount", "/kpageflags", "/slabinfo",
                                  "/timer_list", "/vmallocinfo"}) {
-            root.masked_paths.push_back(mount.destination + name);
+            root.masked_paths.push_back(mount.place + name);
         }
     }
     return root;

@@ -11,6 +11,7 @@
 #include "runtime/jail/foreground.hpp"
 #include "runtime/jail/reaper.hpp"
 #include "runtime/jail/spawn.hpp"
+#include "runtime/jail/terminal_job.hpp"
 #include "runtime/library/compile.hpp"
 #include "runtime/library/config.hpp"
 #include "runtime/seccomp/syscalls.hpp"
@@ -25,16 +26,6 @@
 namespace stockade::library {
 namespace {
 
-jail::Program program_of(const std::vector<std::string>& args) {
-    jail::Program program{.args = args};
-    for (char** entry = environ; *entry != nullptr; ++entry) program.env.emplace_back(*entry);
-    if (sys::environment("PATH").empty()) {
-        std::erase(program.env, "PATH=");
-        program.env.emplace_back("PATH=/usr/local/bin:/usr/bin:/bin");
-    }
-    return program;
-}
-
 // The program's path is one inside the jail. Without a new root, this finds it in a bind's source.
 std::string locate(const jail::Program& program, const JailReport& report) {
     const std::string& name = program.args.front();
@@ -45,7 +36,9 @@ std::string locate(const jail::Program& program, const JailReport& report) {
         });
         return bound && ::access(found.c_str(), F_OK) == 0 ? found : std::string();
     };
-    if (name.find('/') != std::string::npos) return in_source(sys::clean_path(name));
+    if (name.find('/') != std::string::npos) {
+        return in_source(sys::clean_path(name.starts_with('/') ? name : program.cwd + '/' + name));
+    }
     for (const std::string& entry : program.env) {
         if (!entry.starts_with("PATH=")) continue;
         for (const auto folder : text::words(std::string_view(entry).substr(5), ":")) {
@@ -66,16 +59,20 @@ void write_report(FdRef file, const JailReport& report) {
     log::flush_warnings();
     std::string file = locate(program, report);
     if (file.empty()) file = program.args.front();
-    ::execvp(file.c_str(), text::c_strings(program.args).data());
+    if (program.cwd != "/") {
+        sys::check(::chdir(report.path_of(program.cwd).c_str()), "enter '{}'", program.cwd);
+    }
+    ::execvpe(file.c_str(), text::c_strings(program.args).data(),
+              text::c_strings(program.env).data());
     throw SysError(errno, "exec {}", file);
 }
 
 // A jailed child that waits before executing its program.
 class Jailed : jail::Supervision {
 public:
-    Jailed(Compiled compiled, JailSetup* setup) : compiled_(std::move(compiled)), setup_(setup) {
-        if (setup != nullptr) setup->adjust(compiled_.plan);
-        waits_after_mounts = setup != nullptr;
+    Jailed(Compiled compiled, const JailSetups& setups)
+        : compiled_(std::move(compiled)), setups_(setups) {
+        waits_after_mounts = !setups.empty();
         foreground = true;
         lenient = true;
         if ((compiled_.plan.namespaces.create & CLONE_NEWPID) != 0) reaper_.emplace();
@@ -85,8 +82,9 @@ public:
     int run(const JailConfig& config, FdRef report_file) {
         write_report(report_file, conclude(config, compiled_, spawned_->report()));
         log::flush_warnings();
-        jail::Foreground relay(jail::Foreground::Signals::as_shell_job);
-        relay.block_signals();
+        using Signals = jail::Foreground::Signals;
+        jail::Foreground relay(has_terminal() ? Signals::to_session_leader : Signals::as_shell_job);
+        relay.attach(spawned_->take_terminal());
 
         spawned_->release();
         const sys::Process& process = spawned_->process();
@@ -94,6 +92,7 @@ public:
             process.signal(SIGKILL);
             process.reap();
         });
+        for (const auto& setup : setups_) setup->on_started();
         const int status = relay.await(process.pid(), listener_, [&] { return serve_listener(); });
         end.commit();
         return sys::exit_code(status);
@@ -104,13 +103,23 @@ private:
         if (reaper_) reaper_->start();
     }
 
-    void on_mounted(const sys::Process& jailed) override {
-        if (setup_ != nullptr) setup_->on_mounted(jailed);
+    void before_launch() const override {
+        if (has_terminal()) jail::fork_terminal_job();
     }
 
-    void on_listener(const sys::Process&, std::string_view, FdRef listener) override {
+    void on_mounted(const sys::Process& jailed) override {
+        for (const auto& setup : setups_) setup->on_mounted(jailed);
+    }
+
+    void on_listener(const sys::Process&, std::string_view filter, FdRef listener) override {
+        if (!compiled_.quiet_filter || filter != compiled_.quiet_filter->name) {
+            for (const auto& setup : setups_) setup->on_listener(filter, listener);
+            return;
+        }
         listener_ = Fd(sys::check(::fcntl(listener.get(), F_DUPFD_CLOEXEC, 0), "keep a listener"));
     }
+
+    bool has_terminal() const { return compiled_.plan.program->terminal.has_value(); }
 
     // Returns the listener, until no process uses its filter any more.
     FdRef serve_listener() {
@@ -136,7 +145,7 @@ private:
     }
 
     Compiled compiled_;
-    JailSetup* setup_;
+    const JailSetups& setups_;
     Fd listener_;
     std::vector<std::string> named_;
     std::optional<jail::Reaper> reaper_;  // It can exit only after the child is reaped.
@@ -156,12 +165,31 @@ void keep_execution_inside(jail::Plan& plan) {
                              .paths = {{.path = "/", .access = access, .word = "/"}}});
 }
 
-Compiled prepare(const JailConfig& config, const Obstacles& obstacles,
-                 const jail::Program& program) {
-    Compiled compiled = compile(config, obstacles, program, log::debugging());
+bool has_listener(const seccomp::Filter& filter) {
+    return (filter.flags & SECCOMP_FILTER_FLAG_NEW_LISTENER) != 0;
+}
+
+Compiled prepare(const JailConfig& config, const Obstacles& obstacles, const Command& command) {
+    Compiled compiled = compile(config, obstacles, command);
     refuse_shortfalls(config, compiled);
     keep_execution_inside(compiled.plan);
-    if (!compiled.plan.root) compiled.plan.program->file = locate(program, compiled.report);
+    if (!compiled.plan.root) {
+        jail::Program& program = *compiled.plan.program;
+        program.file = locate(program, compiled.report);
+        program.cwd = compiled.report.path_of(program.cwd);
+    }
+    return compiled;
+}
+
+Compiled extend(Compiled compiled, const JailSetups& setups) {
+    for (const auto& setup : setups) setup->adjust(compiled.plan);
+    // A process can have only one listener, and a setup's matters more than the debug log.
+    std::vector<seccomp::Filter>& filters = compiled.plan.filters;
+    if (compiled.quiet_filter && std::ranges::count_if(filters, has_listener) > 1) {
+        log::debug("blocked system calls are not named, since the seccomp listener is taken");
+        *std::ranges::find(filters, compiled.quiet_filter->name, &seccomp::Filter::name) =
+            *compiled.quiet_filter;
+    }
     return compiled;
 }
 
@@ -172,22 +200,25 @@ bool needs_sealed_executable() {
     return (ll::rights_of(ll::kernel_abi()).files & ll::refer) == 0;
 }
 
-int run_jailed(const JailConfig& config, const std::vector<std::string>& args, FdRef report_file,
-               JailSetup* setup) {
-    const jail::Program program = program_of(args);
-    if (is_switched_off(config)) run_unjailed(config, program, report_file);
+int run_jailed(const JailConfig& config, Command command, FdRef report_file,
+               const JailSetups& setups) {
+    if (is_switched_off(config)) run_unjailed(config, command.program, report_file);
+    command.name_blocked = log::debugging();
 
     // Most hosts allow every namespace, so the host is examined only after a failure.
-    Compiled full_jail = prepare(config, {}, program);
+    Compiled full_jail = prepare(config, {}, command);
     std::optional<Jailed> jailed;
     try {
-        jailed.emplace(std::move(full_jail), setup);
+        jailed.emplace(extend(std::move(full_jail), setups), setups);
     } catch (const Error&) {
         const Obstacles obstacles = find_obstacles();
         if (obstacles == Obstacles{}) throw;
-        jailed.emplace(prepare(config, obstacles, program), setup);
+        jailed.emplace(extend(prepare(config, obstacles, command), setups), setups);
     }
-    return jailed->run(config, report_file);
+    const int exit_code = jailed->run(config, report_file);
+    jailed.reset();
+    for (const auto& setup : setups) setup->on_exit(exit_code);
+    return exit_code;
 }
 
 }  // namespace stockade::library

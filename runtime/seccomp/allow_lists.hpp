@@ -6,6 +6,10 @@
 
 namespace stockade::seccomp {
 
+// The newest call that was considered for these lists. Any newer one fails with ENOSYS, on which
+// C libraries fall back to an older call.
+inline constexpr const char* newest_considered_call = "rseq_slice_yield";
+
 // Memory, locks, time, signals, ending, and descriptors that are already open.
 inline constexpr std::string_view vcpu_calls =
     "brk clock_gettime clock_gettime64 clock_nanosleep clock_nanosleep_time64 close exit "

@@ -127,10 +127,13 @@ std::vector<sock_filter> assemble(const Profile& profile) {
     for (const std::uint32_t token : profile.architectures) {
         tables.push_back({.abi = Abi::of(token), .otherwise = otherwise});
     }
+    const bool is_allow_list =
+        profile.default_action == Action::error || profile.default_action == Action::notify;
     size_t names = 0;
     for (const Rule& rule : profile.syscalls) names += rule.names.size();
     for (Table& table : tables) {
         table.cases.reserve(names);
+        if (is_allow_list) table.newest = table.abi.number_of(newest_considered_call);
         for (const Rule& rule : profile.syscalls) {
             for (const std::string& name : rule.names) {
                 if (const auto number = table.abi.number_of(name)) table.add(*number, rule);

@@ -27,7 +27,8 @@ struct BuiltinOptions {
     bool notify = false;             // Each denied call goes to a listener, which must refuse it.
 };
 
-// Whatever is not on the list fails with EPERM. Throws if an extra name is unknown.
+// Whatever is not on the list fails with EPERM, or with ENOSYS if it is newer than the lists.
+// Throws if an extra name is unknown.
 Filter builtin_filter(Builtin which, const BuiltinOptions& options = {});
 
 // A filter in which the first rule that matches a call decides. It covers the native ABI and

@@ -31,12 +31,16 @@ def test_success_is_silent_and_the_status_is_the_programs(jail):
 
 
 def test_the_root_holds_only_what_is_bound(jail):
-    assert jail.output("cd; pwd -P; cd /; echo * dev/*", env={"HOME": "/"}).splitlines() == [
-        "/", "bin dev shared dev/null dev/urandom dev/zero"]
+    assert jail.output("cd; pwd -P; echo *; cd dev; echo *", env={"HOME": "/"}).splitlines() == [
+        "/", "bin dev shared",
+        "fd full null ptmx pts random shm stderr stdin stdout tty urandom zero"]
+    assert jail.output(["/bin/ls", "/dev"], "--profile", "vmm").split() == [
+        *(["kvm"] if os.path.exists("/dev/kvm") else []), "null", "urandom", "zero"]
     table = jail.output(["/bin/cat", "/proc/self/mountinfo"], "--proc", "/proc", "--tmpfs", "/tmp")
     mounts = {each.target: each for each in host.parse_mounts(table)
               if not each.target.startswith("/proc/")}
-    assert sorted(mounts) == ["/", "/bin", "/dev/null", "/dev/urandom", "/dev/zero", "/proc",
+    assert sorted(mounts) == ["/", "/bin", "/dev/full", "/dev/null", "/dev/pts", "/dev/random",
+                              "/dev/shm", "/dev/tty", "/dev/urandom", "/dev/zero", "/proc",
                               "/shared", "/tmp"]
     assert mounts["/"].type == "tmpfs"
     assert all("nosuid" in each.options and not each.propagation for each in mounts.values())

@@ -85,40 +85,32 @@ void seal_executable() {
     sys::seal_executable(text::c_strings(words).data());
 }
 
-// The parts of all extensions that the flags ask for, as the one that the library takes.
-class JailExtensions final : public library::JailSetup {
-public:
-    JailExtensions(const oci::Settings& settings, const Arguments& arguments, JailConfig& config) {
-        for (const oci::Extension* extension : oci::all_extensions()) {
-            const std::string_view flag = extension->annotation.key;
-            if (extension->plan_jail == nullptr || !arguments.has(flag)) continue;
-            const std::string words = text::join(arguments.values(flag), " ");
-            if (auto part = extension->plan_jail(settings, words, config)) {
-                parts_.push_back(std::move(part));
-            }
-        }
+library::Command command_of(const Arguments& arguments) {
+    jail::Program program{.args = arguments.operands()};
+    for (char** entry = environ; *entry != nullptr; ++entry) program.env.emplace_back(*entry);
+    if (sys::environment("PATH").empty()) {
+        std::erase(program.env, "PATH=");
+        program.env.emplace_back("PATH=/usr/local/bin:/usr/bin:/bin");
     }
-
-    bool empty() const { return parts_.empty(); }
-
-    void adjust(jail::Plan& plan) override {
-        for (const auto& part : parts_) part->adjust(plan);
+    if (::isatty(STDIN_FILENO) == 1 && ::isatty(STDOUT_FILENO) == 1) {
+        program.terminal = {.keeps_redirections = true};
     }
-
-    void on_mounted(const sys::Process& jailed) override {
-        for (const auto& part : parts_) part->on_mounted(jailed);
-    }
-
-private:
-    std::vector<std::unique_ptr<library::JailSetup>> parts_;
-};
+    return {.program = std::move(program)};
+}
 
 int run(const oci::Settings& settings, const Arguments& arguments) {
     if (library::needs_sealed_executable()) seal_executable();
     JailConfig config = config_of(arguments);
-    JailExtensions extensions(settings, arguments, config);
-    return library::run_jailed(config, arguments.operands(), open_report(arguments),
-                               extensions.empty() ? nullptr : &extensions);
+    library::JailSetups setups;
+    for (const oci::Extension* extension : oci::all_extensions()) {
+        const std::string_view flag = extension->annotation.key;
+        if (extension->plan_jail == nullptr || !arguments.has(flag)) continue;
+        const std::string words = text::join(arguments.values(flag), " ");
+        if (auto setup = extension->plan_jail(settings, words, config)) {
+            setups.push_back(std::move(setup));
+        }
+    }
+    return library::run_jailed(config, command_of(arguments), open_report(arguments), setups);
 }
 
 }  // namespace

@@ -138,10 +138,10 @@ void reopen_null_streams(const Plan&, Context& context) {
 }
 
 void attach_terminal(const Plan& plan, Context& context) {
-    const Terminal& size = *plan.program->terminal;
+    const Terminal& wanted = *plan.program->terminal;
     const sys::Pseudoterminal pty = sys::open_pseudoterminal(context.proc, context.root);
-    if (size.rows != 0 || size.columns != 0)
-        sys::set_terminal_size(pty.master, size.rows, size.columns);
+    if (wanted.rows != 0 || wanted.columns != 0)
+        sys::set_terminal_size(pty.master, wanted.rows, wanted.columns);
     if (plan.root) {
         const Fd dev = sys::open_in_root(context.root, "/dev", O_PATH | O_DIRECTORY);
         sys::attach_tree(sys::clone_tree(pty.peer, "", sys::Depth::single),
@@ -153,6 +153,7 @@ void attach_terminal(const Plan& plan, Context& context) {
     }
     sys::check(::ioctl(pty.peer.get(), TIOCSCTTY, 0), "take the terminal");
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {
+        if (wanted.keeps_redirections && ::isatty(fd) == 0) continue;
         sys::check(::dup2(pty.peer.get(), fd), "attach the terminal");
     }
     context.supervisor.send(Message::Kind::terminal, 0, {}, pty.master);
@@ -167,9 +168,7 @@ constexpr Layer devices{"devices",
                         },
                         make_devices};
 
-constexpr Layer null_streams{
-    "null-streams", [](const Plan& plan) { return plan.program && !plan.program->terminal; },
-    reopen_null_streams};
+constexpr Layer null_streams{"null-streams", inherits_streams, reopen_null_streams};
 
 constexpr Layer terminal{"terminal",
                          [](const Plan& plan) { return plan.program && plan.program->terminal; },

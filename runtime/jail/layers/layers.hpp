@@ -13,7 +13,7 @@ extern const Layer session, keyring, loopback, host_names, sysctls;
 // root.cpp
 extern const Layer rootfs, enter_root, running_root;
 // standalone.cpp
-extern const Layer minimal_root, last_maps, last_user_namespace;
+extern const Layer minimal_root, links, self_binds, last_maps, last_user_namespace;
 // mounts.cpp
 extern const Layer mounts;
 // devices.cpp

@@ -29,7 +29,11 @@ void prepare_environment(const Plan& plan, Context& context) {
         const uid_t uid = plan.user ? plan.user->uid : ::getuid();
         context.home = "HOME=" + sys::home_directory(context.root, uid);
     }
-    if (plan.root && program.cwd != "/") {
+    if (plan.root && plan.root->path.empty()) {
+        // Engines rely on a missing cwd being made. Without a bundle it is a typing mistake.
+        in_context("the working directory",
+                   [&] { sys::open_in_root(context.root, program.cwd, O_PATH | O_DIRECTORY); });
+    } else if (plan.root && program.cwd != "/") {
         const ExactModes exact_modes;
         in_context("process.cwd",
                    [&] { sys::make_directories_in_root(context.root, program.cwd); });

@@ -2,11 +2,13 @@
 #include <sched.h>
 #include <sys/mount.h>
 
+#include "runtime/jail/layers/building.hpp"
 #include "runtime/jail/layers/layers.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/id_maps.hpp"
 #include "runtime/sys/mount.hpp"
+#include "runtime/sys/path.hpp"
 
 namespace stockade::jail::layers {
 namespace {
@@ -19,6 +21,30 @@ void mount_minimal_root(const Plan&, Context& context) {
     sys::attach_tree(context.root, old_root);
     // Otherwise a recursive bind of the host's "/" would include it.
     sys::set_propagation(context.root, MS_UNBINDABLE);
+}
+
+void make_links(const Plan& plan, Context& context) {
+    const ExactModes exact_modes;
+    for (const Link& link : plan.root->links) {
+        const Fd parent = sys::make_directories_in_root(context.root, sys::parent_of(link.path));
+        sys::check(
+            ::symlinkat(link.target.c_str(), parent.get(), sys::base_name(link.path).c_str()),
+            "link '{}'", link.path);
+    }
+}
+
+void bind_onto_themselves(const Plan& plan, Context& context) {
+    using enum sys::Depth;
+    for (const SelfBind& bind : plan.root->self_binds) {
+        in_context(bind.path, [&] {
+            const Fd place = sys::find_in_root(context.root, bind.path, O_PATH | O_NOFOLLOW);
+            // Another mount hides the host's file, which is then safe.
+            if (!place) return;
+            const Fd tree = sys::clone_tree(place, "", recursive);
+            if (bind.read_only) sys::set_mount_attributes(tree, MOUNT_ATTR_RDONLY, 0, single);
+            sys::attach_tree(tree, place);
+        });
+    }
 }
 
 bool has_last_maps(const Plan& plan) {
@@ -41,6 +67,13 @@ void join_user_namespace(const Plan&, Context& context) {
 constexpr Layer minimal_root{"minimal-root",
                              [](const Plan& plan) { return plan.root && plan.root->path.empty(); },
                              mount_minimal_root};
+
+constexpr Layer links{
+    "links", [](const Plan& plan) { return plan.root && !plan.root->links.empty(); }, make_links};
+
+constexpr Layer self_binds{
+    "self-binds", [](const Plan& plan) { return plan.root && !plan.root->self_binds.empty(); },
+    bind_onto_themselves};
 
 constexpr Layer last_maps{"last-maps", has_last_maps, prepare_user_namespace};
 

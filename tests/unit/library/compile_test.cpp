@@ -17,13 +17,13 @@ namespace ll = sys::landlock;
 
 namespace {
 
-library::ResolvedMount mount_of(Kind kind, std::string source, std::string destination,
+library::ResolvedMount mount_of(Kind kind, std::string source, const std::string& destination,
                                 bool is_device = false) {
-    return {{kind, std::move(source), std::move(destination)}, is_device};
+    return {{kind, std::move(source), destination}, is_device, destination};
 }
 
-jail::Program program() {
-    return {.args = {"true"}};
+library::Command command() {
+    return {.program = {.args = {"true"}}};
 }
 
 }  // namespace
@@ -116,13 +116,13 @@ BOOST_AUTO_TEST_CASE(an_obstacle_costs_only_its_own_namespace) {
     };
     constexpr int all = CLONE_NEWIPC | CLONE_NEWNET | CLONE_NEWPID | CLONE_NEWNS;
     for (const Case& each : cases) {
-        const library::Compiled compiled = library::compile({}, each.obstacles, program());
+        const library::Compiled compiled = library::compile({}, each.obstacles, command());
         BOOST_CHECK_EQUAL(compiled.plan.namespaces.create & all, all & ~each.lost);
         BOOST_CHECK_EQUAL(compiled.shortfalls.at(0), each.shortfall);
         BOOST_CHECK_EQUAL(error_of([&] { library::refuse_shortfalls({.strict = true}, compiled); }),
                           std::string("the jail is strict, and would have ") + each.shortfall);
     }
-    BOOST_CHECK(library::compile({}, {}, program()).shortfalls.empty());
+    BOOST_CHECK(library::compile({}, {}, command()).shortfalls.empty());
 }
 
 BOOST_AUTO_TEST_CASE(only_a_process_that_jails_itself_can_defer_its_filter) {
@@ -130,14 +130,14 @@ BOOST_AUTO_TEST_CASE(only_a_process_that_jails_itself_can_defer_its_filter) {
     const library::Compiled itself = library::compile(config, {});
     BOOST_CHECK(itself.deferred_filter && itself.plan.filters.empty());
     BOOST_CHECK(!itself.report.applied("seccomp"));
-    const library::Compiled child = library::compile(config, {}, program());
+    const library::Compiled child = library::compile(config, {}, command());
     BOOST_CHECK(!child.deferred_filter && child.report.applied("seccomp"));
 }
 
 BOOST_AUTO_TEST_CASE(a_failed_verification_replaces_the_layers_entry) {
     jail::Report verified;
     verified.record("seccomp", jail::Report::Outcome::failed, "why");
-    const library::Compiled compiled = library::compile({}, {}, program());
+    const library::Compiled compiled = library::compile({}, {}, command());
 
     BOOST_CHECK(!library::conclude({}, compiled, verified).applied("seccomp"));
     BOOST_CHECK(library::conclude({}, compiled, {}).applied("seccomp"));

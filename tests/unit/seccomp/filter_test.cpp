@@ -247,7 +247,9 @@ BOOST_AUTO_TEST_CASE(each_builtin_profile_narrows_the_one_before) {
         {SYS_ioctl, {no_fd, TIOCSTI | std::uint64_t{1} << 32}, {EPERM, EPERM, EPERM}},
         {SYS_process_vm_readv, {}, {EPERM, EPERM, EPERM}},
         {SYS_unshare, {}, {EPERM, EPERM, EPERM}},
-        {9999, {}, {EPERM, EPERM, EPERM}},
+        {470, {}, {EPERM, EPERM, EPERM}},  // listns, which the lists leave out on purpose.
+        {472, {}, {ENOSYS, ENOSYS, ENOSYS}},
+        {9999, {}, {ENOSYS, ENOSYS, ENOSYS}},
     };
     for (const Builtin which : {Builtin::ordinary, Builtin::vmm, Builtin::vcpu}) {
         const Filter filter = builtin_filter(which);

@@ -13,7 +13,7 @@
 
 namespace stockade {
 
-// Lists of allowed system calls. Any other call fails with EPERM.
+// Lists of allowed system calls. Any other call fails with EPERM, or ENOSYS if it is newer.
 enum class Profile {
     standard,  // "default": ordinary programs, without ptrace, mount and the like.
     vmm,       // Threads, event loops, files and open sockets. No execve, no new connection.
