@@ -93,8 +93,8 @@ void add_streams_and_mounts(const jail::Root& root, criu::Options& options) {
         if (streams[fd].starts_with("pipe:")) {
             options.inherited.emplace_back(streams[fd], fd);
         }
-        // By its name CRIU wants a file of the old size. By its path, which is the name less the
-        // character taken for a leading slash, it accepts any stream as it is.
+        // Given the file's name, CRIU demands a file of the old size. Given its path, it accepts
+        // any stream. CRIU takes the path to be the name without its first character.
         if (streams[fd].starts_with("file[")) {
             options.inherited.emplace_back(streams[fd].substr(1), fd);
         }

@@ -74,7 +74,8 @@ int dispatch(int argc, char** argv, int& failure_status) {
     }
 
     Selection selection{.command = &top, .words = globals.operands()};
-    // Engines read the log for a bad command line too, but only the second execve should open it.
+    // Engines read the log after a bad command line too. It is opened after sealing, which executes
+    // the program again.
     std::optional<Arguments> arguments;
     try {
         selection.descend();

@@ -11,7 +11,7 @@ namespace stockade::cli {
 namespace {
 
 constexpr std::string_view numerals = "0123456789.";
-// Up to here a double holds every whole number.
+// Up to here a double represents every whole number.
 constexpr double largest_exact = 0x1p53;
 
 std::string_view take(std::string_view& rest, size_t length) {

@@ -48,7 +48,7 @@ Fd deliver(const Handover& handover, const sys::Process& process, Fd terminal, b
 
 void check_handover(const Handover& handover, bool wants_terminal) {
     for (int i = 0; i < handover.preserved_descriptors; ++i) {
-        // All of our own are close-on-exec, and an inherited one cannot be.
+        // Our own descriptors are close-on-exec, so one without that flag was inherited.
         const int fd = STDERR_FILENO + 1 + i;
         if (::fcntl(fd, F_GETFD) != 0) throw Error("--preserve-fds: descriptor {} is not open", fd);
     }

@@ -14,7 +14,7 @@ std::span<const Extension* const> all_extensions() {
     static constexpr const Extension* extensions[] = {
         // First, so that the others see the capabilities that the process really keeps.
         &hardened_extension,
-        // After the jail profile, since its filters must be loaded before that one denies
+        // After the jail profile, since each puts its filters first and that profile denies
         // seccomp().
         &landlock_extension,
         // After Landlock, since it adds the proxy's certificates to the rulesets.

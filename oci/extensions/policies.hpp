@@ -18,7 +18,8 @@ class Container;
 
 inline constexpr std::string_view annotation_prefix = "io.stockade.";
 
-// A container's place in Kubernetes. Empty unless the operator named the engine to believe.
+// A container's place in Kubernetes. Empty unless the operator named the engine whose annotations
+// are trusted.
 struct Pod {
     std::string namespace_name;  // Satisfies policy::is_name, or is empty.
     std::string container;

@@ -12,7 +12,7 @@ void delete_container(const Settings& settings, const std::string& id, bool forc
 // Kills a locked container, undoes all that create did, and runs the poststop hooks.
 void destroy(Container& container);
 
-// The same for one that we had unlocked, which another command may have deleted since.
+// The same for a container that we had unlocked, so another command may have deleted it.
 void destroy_if_present(Container& container);
 
 }  // namespace stockade::oci

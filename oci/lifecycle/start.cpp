@@ -28,10 +28,15 @@ void require_startable(const Container& container, const sys::Process& init) {
 }
 
 // Returns why the launch failed, or nothing if it did not.
-std::string pass_barrier(const Folder& folder, const sys::Process& init, bool watches_interrupts) {
+std::string pass_barrier(const Container& container, const sys::Process& init,
+                         bool watches_interrupts) {
+    const Folder& folder = container.folder();
     // Neither open may block, since the process may have died.
     const Fd result = sys::open_at(folder.fd(), file::result_fifo, O_RDONLY | O_NONBLOCK);
     sys::check(::fcntl(result.get(), F_SETFL, 0), "wait for the container");
+    if (!container.record().extensions.empty()) {
+        log::attempt([&] { sys::open_at(folder.fd(), file::started, O_WRONLY | O_CREAT, 0600); });
+    }
     sys::write_all(sys::open_at(folder.fd(), file::start_fifo, O_RDWR), "1", file::start_fifo);
     if (watches_interrupts) {
         in_context("hooks.startContainer",
@@ -40,9 +45,10 @@ std::string pass_barrier(const Folder& folder, const sys::Process& init, bool wa
     std::string failure = sys::read_all(result, file::result_fifo);
     if (failure.empty()) {
         // The kernel may close the two FIFOs a moment apart, and the status must not lag. After a
-        // failure the FIFO stays, as the sign that the program never ran.
+        // failure the FIFO stays, which shows that the program never ran.
         sys::remove_file(folder.fd(), file::start_fifo);
     } else {
+        log::attempt([&] { sys::remove_file(folder.fd(), file::started); });
         init.signal(SIGKILL);
         constexpr int patience_ms = 5000;
         init.await_exit(patience_ms);
@@ -65,7 +71,7 @@ void start(Container& container, bool watches_interrupts) {
     for (const Extension* extension : all_extensions()) {
         if (extension->check_start != nullptr) extension->check_start(container);
     }
-    const std::string failure = pass_barrier(container.folder(), init, watches_interrupts);
+    const std::string failure = pass_barrier(container, init, watches_interrupts);
     if (failure.starts_with(hook_failure_mark)) {
         log::attempt([&] { destroy(container); });
         throw Error("{}", failure.substr(1));

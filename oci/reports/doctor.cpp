@@ -58,7 +58,7 @@ Diagnosis try_seccomp(const Settings&) {
     return Diagnosis::broken(failure, "boot a kernel with CONFIG_SECCOMP_FILTER");
 }
 
-// A cgroup can be had below our own, or from the user's service manager.
+// We can make a cgroup below our own, or get one from the user's service manager.
 Diagnosis try_cgroups(const Settings&) {
     const std::vector<cgroup::Hierarchy> hierarchies = cgroup::find_hierarchies();
     if (hierarchies.empty()) {

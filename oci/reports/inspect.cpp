@@ -126,7 +126,7 @@ constexpr Examiner examiners[] = {
 Fd open_process(const sys::Process& init) {
     if (!init) return {};
     Fd folder = sys::open_if_exists(sys::open_procfs(), std::to_string(init.pid()), O_PATH);
-    // While init lives its PID is not reused, so the folder is init's for good.
+    // While init lives its PID is not reused, so the folder cannot be another process's.
     return init.await_exit(0) ? Fd() : std::move(folder);
 }
 

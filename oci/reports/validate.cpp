@@ -35,7 +35,7 @@ int absence(const std::string& path, bool directory) {
     return directory && !S_ISDIR(status.st_mode) ? ENOTDIR : 0;
 }
 
-// Only the root is a problem: engines make the other files just in time.
+// Only a missing root is a problem: engines make the other files just in time.
 void check_files(const bundle::Spec& spec, const PlanOptions& options, Findings& findings) {
     const auto check = [&](std::vector<std::string>& list, const std::string& field,
                            const std::string& path, bool directory = false) {
@@ -74,7 +74,8 @@ void check_mount_options(const bundle::Spec& spec, const PlanOptions& options, F
     }
 }
 
-// As far as the cgroup version decides. Which controllers there are depends on the engine's driver.
+// Checks only what the cgroup version decides. Which controllers there are depends on the engine's
+// driver.
 void check_resources(const cgroup::Resources& resources, const std::string& source,
                      Findings& findings) {
     // A value that was refused has been decoded as another, which would only mislead.

@@ -25,7 +25,8 @@ StartFifo probe_start_fifo(const Folder& folder) {
     throw SysError(errno, "open the start FIFO");
 }
 
-// For a record that names no process. Create may have finished since it was read.
+// Whether create was killed before it made init. The record is read again, since create may have
+// finished meanwhile.
 bool was_abandoned(const Folder& folder) {
     if (folder.is_busy()) return false;
     const auto record = Container::read_record(folder);
@@ -79,7 +80,7 @@ Status Container::status(const sys::Process& init) const {
     const StartFifo fifo = probe_start_fifo(folder_);
     if (fifo == StartFifo::closed && init.is_ending_without_exec()) return Status::stopped;
     const bool is_creating = fifo == StartFifo::open && !sys::status_at(folder_.fd(), file::report);
-    // Without the lock, the files may be missing because a delete has overtaken us.
+    // Without the lock, the files may be missing because a concurrent delete removed them.
     if (init.await_exit(0)) return Status::stopped;
     if (fifo != StartFifo::open) return Status::running;
     return is_creating ? Status::creating : Status::created;
@@ -91,6 +92,8 @@ bundle::Spec Container::spec() const {
 }
 
 bool Container::has_run() const {
+    // A start that is killed while the program begins leaves the FIFO behind.
+    if (sys::status_at(folder_.fd(), file::started)) return true;
     return sys::status_at(folder_.fd(), file::report) &&
            !sys::status_at(folder_.fd(), file::start_fifo);
 }

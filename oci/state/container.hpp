@@ -28,7 +28,7 @@ public:
     Container(Folder folder, Record record);
     // Throws "container does not exist", the words that engines look for.
     static Container open(const std::string& root, const std::string& id, Access access);
-    // Nothing if the folder holds no state, as after a create that was killed early.
+    // Nothing if the folder has no state file, as after a create that was killed early.
     static std::optional<Record> read_record(const Folder& folder, const char* name = file::state);
 
     const std::string& id() const { return record_.id; }

@@ -87,7 +87,7 @@ void Folder::remove() {
             throw SysError(errno, "unmount '{}'", mounted);
         }
     }
-    // First, so that a folder with a state in it is always whole.
+    // The state files go first, so that no command opens a container whose other files are missing.
     sys::remove_file(fd_, file::spare_state);
     sys::remove_file(fd_, file::state);
     sys::remove_tree(FdRef::cwd(), path_);

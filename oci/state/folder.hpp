@@ -18,6 +18,8 @@ inline constexpr const char* operator_config = "operator.json";  // Likewise, if
 inline constexpr const char* report = "report.json";             // Written last by create.
 inline constexpr const char* start_fifo = "start.fifo";
 inline constexpr const char* result_fifo = "result.fifo";
+// Exists from just before start lets the program go, if an extension has something to release.
+inline constexpr const char* started = "started";
 inline constexpr const char* mount_point = "root";  // For a container without a mount namespace.
 }  // namespace file
 
@@ -25,7 +27,7 @@ inline constexpr const char* mount_point = "root";  // For a container without a
 // caches, is in folders whose names start with a dot.
 class Folder {
 public:
-    // Makes and locks it; of several callers one wins.
+    // Makes and locks it; if several callers race, only one succeeds.
     static Folder claim(const std::string& root, const std::string& id);
     static std::optional<Folder> find(const std::string& root, const std::string& id);
     // The ids under `root`, sorted.

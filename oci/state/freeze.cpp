@@ -28,7 +28,8 @@ ino_t mount_namespace_of(std::string_view process) {
                                                                                  : 0;
 }
 
-// Whether a stop signal has yet to reach it. One in uninterruptible sleep runs no code before it.
+// Whether the process can still run code. One in uninterruptible sleep counts as stopped, since it
+// handles SIGSTOP as soon as it wakes.
 bool is_awake(pid_t pid) {
     try {
         const std::string status =
@@ -63,8 +64,8 @@ bool thaw_marked(const Container& container, FdRef mark) {
     return true;
 }
 
-// The watcher gets the lock, and thaws, when the command unlocks the file or dies.
-[[noreturn]] void watch(const Container& container, FdRef mark) {
+// The thawing process gets the lock, and thaws, when the command unlocks the file or dies.
+[[noreturn]] void thaw_when_unlocked(const Container& container, FdRef mark) {
     ::setsid();
     const int keep[] = {mark.get()};
     sys::close_descriptors(STDIN_FILENO, keep);
@@ -92,9 +93,9 @@ Freeze::Freeze(const Container& container) : container_(container) {
     mark_ = sys::open_at(container.folder().fd(), mark_file, O_RDWR | O_CREAT, 0600);
     sys::lock(mark_);
     Undo give_up([&] { release(); });
-    const Fd watchers_mark = sys::open_at(container.folder().fd(), mark_file, O_RDWR);
-    watcher_ = sys::fork_process();
-    if (!watcher_) watch(container, watchers_mark);
+    const Fd thawers_mark = sys::open_at(container.folder().fd(), mark_file, O_RDWR);
+    thawer_ = sys::fork_process();
+    if (!thawer_) thaw_when_unlocked(container, thawers_mark);
     sys::check(::ftruncate(mark_.get(), 1), "record the freeze");
     if (has_cgroup(container)) {
         container.cgroup().freeze();
@@ -111,11 +112,11 @@ Freeze::~Freeze() {
 void Freeze::release() {
     thaw_marked(container_, mark_);
     ::flock(mark_.get(), LOCK_UN);
-    if (watcher_) watcher_.reap();
+    if (thawer_) thawer_.reap();
 }
 
 bool thaw_if_abandoned(const Container& container) {
-    // Whoever may only look at the container cannot open it, and could not thaw it either.
+    // A caller with read-only access cannot open the file, and could not thaw the container anyway.
     const Fd mark(::openat(container.folder().fd().get(), mark_file, O_RDWR | O_CLOEXEC));
     return mark && ::flock(mark.get(), LOCK_SH | LOCK_NB) == 0 && thaw_marked(container, mark);
 }

@@ -25,15 +25,16 @@ private:
 
     const Container& container_;
     Fd mark_;
-    sys::Process watcher_;
+    sys::Process thawer_;
 };
 
-// Undoes a Freeze whose command and watcher were both killed. Returns whether there was one.
+// Undoes a Freeze whose command and thawing process were both killed. Returns whether there was
+// one.
 bool thaw_if_abandoned(const Container& container);
 // The same for every container under `root`.
 void thaw_all_abandoned(const std::string& root);
 
-// Those of its cgroup; without one, those of its mount namespace. Sorted.
+// The sorted PIDs in the container's cgroup, or in its mount namespace if it has no cgroup.
 std::vector<pid_t> processes_of(const Container& container);
 void continue_processes(const Container& container);
 

@@ -11,7 +11,8 @@
 namespace stockade::oci {
 namespace {
 
-// Each is a flag named after it, as in "hasEgress", beside these flags of our own.
+// state.json has a flag such as "hasEgress" for each extension in use. Its other flags are listed
+// here.
 std::vector<std::string> read_extensions(const json::Node& root) {
     constexpr std::string_view own_flags[] = {"hasprocess", "haslaterhooks", "hasownpidnamespace",
                                               "haskeyring"};
@@ -21,7 +22,7 @@ std::vector<std::string> read_extensions(const json::Node& root) {
         const auto name = std::string_view(key).substr(std::min(key.size(), std::strlen("has")));
         if (!key.starts_with("has") || name.empty() || std::ranges::count(own_flags, key) > 0)
             continue;
-        if (member.boolean()) names.emplace_back(name);
+        if (member.kind() == json::Kind::boolean && member.boolean()) names.emplace_back(name);
     }
     return names;
 }

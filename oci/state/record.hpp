@@ -32,7 +32,7 @@ struct Record {
     bool has_own_pid_namespace = false;
     bool has_keyring = false;
     std::vector<std::string> extensions;  // Those that have something to release.
-    std::vector<std::string> streams;     // Its standard three, by the names that CRIU needs.
+    std::vector<std::string> streams;     // Init's standard streams, by CRIU's names.
     std::string notify_socket;            // The caller's NOTIFY_SOCKET.
 };
 

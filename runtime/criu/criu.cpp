@@ -216,7 +216,7 @@ Session::Session(const Launch& launch) {
     socket_ = std::move(link.first);
 }
 
-// Killed in the middle of a dump it would leave the processes damaged. Once its socket closes it
+// Killing CRIU during a dump would damage the processes. When its socket closes, it
 // undoes its work and ends.
 Session::~Session() {
     socket_.reset();

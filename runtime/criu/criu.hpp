@@ -76,7 +76,7 @@ public:
 
     pid_t pid() const { return process_.pid(); }
 
-    // A failure quotes CRIU's log. If `on_notice` throws, the operation is called off.
+    // A failure quotes CRIU's log. If `on_notice` throws, the operation is cancelled.
     void run(const Options& options, const std::function<void(Notice&)>& on_notice);
 
 private:

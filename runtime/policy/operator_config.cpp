@@ -40,7 +40,7 @@ void copy_value(const json::Node& node, json::Writer& out) {
     }
 }
 
-// A string, as an annotation would hold it, or the JSON form in place.
+// A string, as in an annotation, or the JSON form as an object.
 std::optional<Written> decode_policy(const json::Node& node, const std::string& path) {
     if (!node) return std::nullopt;
     std::string origin = fmt::format("{}: {}", path, node.path());

@@ -13,7 +13,7 @@
 
 namespace stockade::policy {
 
-// The file as it was read. A container keeps a copy, and so the settings it was created with.
+// The file as it was read. A container keeps a copy, so later changes do not affect it.
 struct OperatorFile {
     std::string path;     // Also when there is no such file: messages say where to add a grant.
     std::string content;  // Empty if there is none.

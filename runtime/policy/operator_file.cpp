@@ -1,4 +1,4 @@
-// Where the operator's files are, and whether they can be believed.
+// Where the operator's files are, and the checks that nobody else can change them.
 #include "runtime/policy/operator_config.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
@@ -9,7 +9,7 @@
 namespace stockade::policy {
 namespace {
 
-// A folder that the system has one of, and each user too.
+// A default folder: an absolute path for root, and a path below HOME for other users.
 struct Place {
     const char* for_root;
     const char* in_home;
@@ -26,7 +26,7 @@ std::string locate(const Place& place) {
     return home.starts_with('/') ? sys::join_path(home, place.in_home) : place.for_root;
 }
 
-// Whoever put a config under XDG_CONFIG_HOME believes that its floor holds.
+// Whoever put a config under XDG_CONFIG_HOME expects its floor to apply, so ignoring it is unsafe.
 void refuse_misplaced(const std::string& path) {
     const std::string folder = sys::environment("XDG_CONFIG_HOME");
     if (!folder.starts_with('/') || sys::is_host_root()) return;
@@ -108,7 +108,7 @@ OperatorFile read_operator_file(const std::string& chosen, std::string_view invo
     }
     require_trusted(opened, file.path);
     file.content = sys::read_all(opened, file.path);
-    // More likely a write that was cut short than a wish for no floor.
+    // An empty file is most likely an interrupted write, and must not remove the floors.
     if (file.content.empty()) throw Error("{}: the file is empty; write {{}} in it", file.path);
     return file;
 }

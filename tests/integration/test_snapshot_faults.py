@@ -172,3 +172,14 @@ def test_a_killed_save_leaves_no_container_frozen(bundle, background, next_comma
         assert not frozen()
     eventually(lambda: not frozen(), "the thaw")
     assert container.status == "running"
+
+
+def test_a_job_whose_start_was_killed_is_still_saved(bundle, runtime):
+    snapshots = Snapshots(bundle)
+    container = snapshots.annotate("save-on-exit=job").create("echo done > /f")
+    runtime.wrapper = ["strace", "-o", "/dev/null", "--inject=unlinkat:signal=KILL"]
+    assert runtime("start", container.id, check=False).status == -signal.SIGKILL
+    runtime.wrapper = []
+    container.wait()
+    container.delete()
+    assert snapshots.output("job", "cat /f") == "done"

@@ -31,7 +31,7 @@ constexpr Flag flags[] = {
 Fd status_descriptor(const Arguments& arguments) {
     const int fd = arguments.integer<int>("status-fd", -1).value_or(-1);
     if (fd < 0) return {};
-    // All of our own are close-on-exec, and an inherited one cannot be.
+    // Our own descriptors are close-on-exec, so one without that flag was inherited.
     if (::fcntl(fd, F_GETFD) != 0 || (::fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDONLY) {
         throw Error("--status-fd: descriptor {} is not open for writing", fd);
     }

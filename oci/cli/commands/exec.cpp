@@ -30,7 +30,7 @@ constexpr Flag flags[] = {
     flag::preserve_fds,
 };
 
-// Never a name, and never the number that the kernel reads as "leave it unchanged".
+// An id must be a number, and not the one that the kernel reads as "leave it unchanged".
 uid_t parse_id(std::string_view flag, std::string_view word) {
     const auto id = text::to_integer<uid_t>(word);
     if (!id || *id == static_cast<uid_t>(-1)) {

@@ -42,7 +42,7 @@ public:
         for (const auto& setup : prepared_.setups) setup->on_forked(container_, prepared_);
     }
 
-    // Any earlier, the device rules could refuse the mounts. Hooks may add rules of their own.
+    // Applied earlier, the device rules could refuse the mounts. Hooks may add rules of their own.
     void on_mounted(const sys::Process& init) override {
         container_.cgroup().finish(prepared_.cgroup);
         for (const auto& setup : prepared_.setups) setup->on_mounted(container_, prepared_, init);
