@@ -2,8 +2,13 @@ cmake_minimum_required(VERSION 3.25)
 project(stockade VERSION 0.1.0 LANGUAGES CXX
   DESCRIPTION "An OCI container runtime and a jail for untrusted code")
 
-option(STOCKADE_STATIC "Link the stockade program statically" ON)
-option(STOCKADE_WERROR "Treat compiler warnings as errors" ON)
+# A warning that a newer compiler invents should not stop a user's build.
+string(REGEX MATCH "^(GNU 12|Clang 19)\\." compiler_of_ci
+  "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
+if(compiler_of_ci)
+  set(compiler_of_ci ON)
+endif()
+option(STOCKADE_WERROR "Treat compiler warnings as errors" ${compiler_of_ci})
 option(STOCKADE_FUZZ "Link the fuzz targets with libFuzzer" OFF)
 option(BUILD_TESTING "Build the tests" ON)
 
@@ -34,28 +39,8 @@ else()
 endif()
 add_link_options(LINKER:--gc-sections LINKER:-z,relro,-z,now)
 
+include(cmake/libraries.cmake)
 include(cmake/modules.cmake)
-
-# stockade_import(NAME HEADER ARCHIVE SHARED): a system library as the target dep::NAME.
-# It is the static archive in a static build, unless ARCHIVE is NONE.
-function(stockade_import name header archive shared)
-  find_path(${name}_INCLUDE_DIR ${header} PATH_SUFFIXES libnl3 REQUIRED)
-  if(STOCKADE_STATIC AND NOT archive STREQUAL NONE)
-    find_library(${name}_LIBRARY lib${archive}.a REQUIRED)
-  else()
-    find_library(${name}_LIBRARY ${shared} REQUIRED)
-  endif()
-  add_library(dep::${name} UNKNOWN IMPORTED GLOBAL)
-  set_target_properties(dep::${name} PROPERTIES
-    IMPORTED_LOCATION ${${name}_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${${name}_INCLUDE_DIR})
-endfunction()
-
-stockade_import(yajl yajl/yajl_gen.h yajl_s yajl)
-stockade_import(seccomp seccomp.h seccomp seccomp)
-stockade_import(cap sys/capability.h cap cap)
-stockade_import(nl netlink/netlink.h nl-3 nl-3)
-find_path(fmt_INCLUDE_DIR fmt/core.h REQUIRED)
-find_path(boost_INCLUDE_DIR boost/json/src.hpp REQUIRED)
 
 add_subdirectory(runtime)
 add_subdirectory(hooks)

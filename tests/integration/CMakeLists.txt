@@ -1,5 +1,6 @@
-# The system's Python, for which the distribution's pytest is installed.
-find_program(STOCKADE_PYTHON python3 HINTS /usr/bin REQUIRED)
+# The system's Python, for which the distribution's pytest is installed. It is not searched for,
+# since it may be installed only after the product has been built.
+set(STOCKADE_PYTHON /usr/bin/python3 CACHE FILEPATH "The Python that runs the integration tests")
 
 # Each file is one CTest test, which counts as skipped if none of its cases could run.
 file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py)

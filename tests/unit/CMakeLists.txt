@@ -4,7 +4,7 @@ get_property(modules GLOBAL PROPERTY STOCKADE_MODULES)
 
 add_library(unit_support STATIC support/temp_dir.cpp)
 target_link_libraries(unit_support PUBLIC ${modules} dep::boost_test)
-if(NOT STOCKADE_STATIC)
+if(NOT boost_test_LIBRARY MATCHES "\\.a$")
   target_compile_definitions(unit_support PUBLIC BOOST_TEST_DYN_LINK)
 endif()
 # Optimising tests doubles their compile time and finds nothing more.
