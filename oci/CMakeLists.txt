@@ -19,7 +19,7 @@ stockade_module(extensions FOLDERS extensions
 stockade_module(checkpoint FOLDERS checkpoint USES stockade_criu stockade_extensions)
 stockade_module(executor FOLDERS executor executor/native USES stockade_checkpoint)
 stockade_module(lifecycle FOLDERS lifecycle USES stockade_executor)
-stockade_module(reports FOLDERS reports USES stockade_library stockade_lifecycle)
+stockade_module(reports FOLDERS reports reports/engines USES stockade_library stockade_lifecycle)
 stockade_module(cli FOLDERS cli cli/commands USES stockade_reports
   FRIEND_OF stockade_extensions)
 

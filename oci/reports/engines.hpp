@@ -9,12 +9,11 @@
 
 namespace stockade::oci {
 
-inline constexpr std::string_view engine_names[] = {"podman", "containerd", "docker", "cri-o"};
-
-// The text for that engine's configuration file. Throws for a name that is not in engine_names.
+// The text for that engine's configuration file. What the text cannot say is logged as a warning.
+// Throws for an unknown name.
 std::string engine_setup(std::string_view engine);
 
-// One entry for each engine whose configuration names us, and for Podman if it is installed.
+// Rows for each engine whose configuration names us, and for Podman if it is installed.
 std::vector<Diagnosis> examine_engines();
 
 }  // namespace stockade::oci

@@ -10,6 +10,13 @@ from harness import RUNTIME
 
 CONTAINERD = Path("/etc/containerd/config.toml")
 PODMAN = Path("/etc/containers/containers.conf.d/stockade.conf")
+CRI_O = Path("/etc/crio/crio.conf.d/90-stockade.conf")
+DOCKER = Path("/etc/docker/daemon.json")
+BUILDKIT = Path("/etc/systemd/system/docker.service.d/stockade.conf")
+OPERATOR = Path("/etc/stockade/config.json")
+FILES = {"podman": PODMAN, "containerd": CONTAINERD, "cri-o": CRI_O, "docker": DOCKER,
+         "buildkit": BUILDKIT}
+OLD, NEW = "io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime"
 CRI = 'plugins."io.containerd.grpc.v1.cri".containerd.runtimes'
 HANDLER = f'version = 2\n[{CRI}.mine]\nruntime_type = "io.containerd.runc.v2"\n'
 PROGRAM = 'options = { Root = "/run/a#b", BinaryName = "/opt/stockade.strict" }\n'
@@ -18,17 +25,46 @@ PROGRAM = 'options = { Root = "/run/a#b", BinaryName = "/opt/stockade.strict" }\
 @pytest.fixture(autouse=True)
 def no_engines(root):
     """The session's /etc is its own."""
-    for file in CONTAINERD, PODMAN:
-        shutil.rmtree(file.parent, ignore_errors=True)
-        file.parent.mkdir(parents=True)
+    folders = [file.parent for file in (*FILES.values(), OPERATOR)]
+    for folder in folders:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
     yield
-    for file in CONTAINERD, PODMAN:
-        file.unlink(missing_ok=True)
+    for folder in folders:
+        shutil.rmtree(folder)
+
+
+@pytest.fixture
+def doctor(runtime, tmp_path):
+    """doctor(name) is that row as "STATE: DETAIL; CURE". Programs in `tmp_path` come first."""
+    def row(name):
+        result = runtime("doctor", "--format", "json", check=False, env={"PATH": str(tmp_path)})
+        return "".join(f"{check['state']}: {check['detail']}; {check['cure']}"
+                       for check in result.json()["checks"] if check["name"] == name)
+
+    return row
+
+
+def save_setup(runtime, engine):
+    FILES[engine].write_text(runtime("setup", engine).stdout)
+
+
+def handler(plugin, name="mine", program=RUNTIME):
+    return (f"[plugins.'{plugin}'.containerd.runtimes.{name}]\npod_annotations = ['io.*']\n"
+            f"options.BinaryName = '{program}'\n")
+
+
+def put_program(path, output=""):
+    path.write_text(f"#!/bin/sh\necho '{output}'\n")
+    path.chmod(0o755)
+    return path
 
 
 @pytest.mark.parametrize("present, plugin, systemd", [
     ("", "io.containerd.grpc.v1.cri", None),
     ("version = 2\n", "io.containerd.grpc.v1.cri", None),
+    ("version = 4\n", NEW, None),
+    ("# It's a comment\r\nversion = 4\r\n", NEW, None),
     ("version = 3\n[plugins.'io.containerd.cri.v1.runtime'.containerd.runtimes.runc]\n"
      "runtime_type = 'io.containerd.runc.v2'\noptions.SystemdCgroup = true\n",
      "io.containerd.cri.v1.runtime", True),
@@ -103,3 +139,115 @@ def test_doctor_says_when_podman_would_not_run_us(runtime, tmp_path):
     assert podman() == [("ok", "set up, but annotations are ignored without --runtime stockade")]
     PODMAN.write_text(setup.replace(str(RUNTIME.resolve()), "/moved/stockade"))
     assert podman() == [("broken", "it runs '/moved/stockade', which is not there")]
+
+
+@pytest.mark.parametrize("imports", ["conf.d/*.toml", "/etc/containerd/*/a.toml", "./first.toml"])
+def test_containerds_imports_are_followed(runtime, doctor, imports):
+    CONTAINERD.write_text(f"version = 4\nimports = ['{imports}']\n")
+    (CONTAINERD.parent / "first.toml").write_text("imports = ['config.toml', 'conf.d/a.toml']")
+    imported = CONTAINERD.parent / "conf.d/a.toml"
+    imported.parent.mkdir()
+    # Each file has a version of its own.
+    imported.write_text(f"version = 2\n[{CRI}.runc.options]\nSystemdCgroup = true\n")
+    setup = tomllib.loads(runtime("setup", "containerd").stdout)
+    handlers = setup["plugins"][NEW]["containerd"]["runtimes"]
+    assert list(handlers) == ["stockade", "stockade-strict"]
+    assert handlers["stockade"]["options"]["SystemdCgroup"] is True
+    assert doctor("containerd") == ""
+    imported.write_text("version = 3\n" + handler(NEW))
+    assert doctor("containerd") == "ok: set up; "
+    imported.write_text("version = 3\n" + handler(NEW).replace("io.*", "org.*"))
+    assert "drops our annotations" in doctor("containerd")
+
+
+@pytest.mark.parametrize("content, complaint", [
+    ("version = 4\n" + handler(OLD), f"'mine' belongs under the plugin {NEW}"),
+    ("version = 2\n" + handler(NEW), f"'mine' belongs under the plugin {OLD}"),
+    (handler(OLD), "version 1 of the format"),
+    (f"version = 2\ndisabled_plugins = ['{OLD}']\n" + handler(OLD), "CRI plugin is disabled"),
+    ("version = 4\n" + handler(NEW, program="/moved/stockade"), "which is not there"),
+])
+def test_doctor_finds_a_handler_that_containerd_would_not_run(doctor, content, complaint):
+    CONTAINERD.write_text(content)
+    assert doctor("containerd").startswith("broken: ") and complaint in doctor("containerd")
+
+
+@pytest.mark.parametrize("before", ["\ufeff", 'a = "\\"["\n', 'a = """\n[b]\n"c\n"""\n',
+                                    "a = 'C:\\'\r\n"])
+def test_no_string_hides_the_keys_after_it(doctor, before):
+    CONTAINERD.write_text(before + "version = 4\n" + handler(NEW))
+    assert doctor("containerd") == "ok: set up; "
+
+
+@pytest.mark.parametrize("version, state", [("1.6.20~ds1", "broken"), ("v2.3.4", "ok")])
+def test_under_containerd_1_an_import_replaces_the_handlers(doctor, tmp_path, version, state):
+    put_program(tmp_path / "containerd", f"containerd package {version} commit")
+    CONTAINERD.write_text("version = 2\nimports = ['gpu.toml']\n" + handler(OLD))
+    (CONTAINERD.parent / "gpu.toml").write_text("version = 2\n" + handler(OLD, "gpu", "/bin/gpu"))
+    assert doctor("containerd").startswith(state)
+
+
+@pytest.mark.parametrize("content, warning", [
+    ('disabled_plugins = ["cri"]\n', "CRI plugin is disabled"),
+    ("version = 4\n" + handler(NEW, "stockade"), "already has a handler"),
+])
+def test_setup_warns_when_appending_would_not_work(runtime, content, warning):
+    assert runtime("setup", "containerd").stderr == ""
+    CONTAINERD.write_text(content)
+    assert warning in runtime("setup", "containerd").stderr
+
+
+def test_cri_os_handlers_get_the_monitor_of_its_default_runtime(runtime, doctor, tmp_path):
+    conmon = put_program(tmp_path / "packaged-conmon")
+    (CRI_O.parent / "10-crio.conf").write_text(
+        f'[crio.runtime]\ndefault_runtime = "x"\n[crio.runtime.runtimes.x]\n'
+        f'monitor_path = "{conmon}"\n')
+    assert doctor("cri-o") == ""
+    save_setup(runtime, "cri-o")
+    handlers = tomllib.loads(CRI_O.read_text())["crio"]["runtime"]["runtimes"]
+    assert [each["monitor_path"] for each in handlers.values()] == [str(conmon)] * 2
+    assert doctor("cri-o") == "ok: set up; "
+    conmon.unlink()
+    assert doctor("cri-o").startswith("broken: the handler 'stockade' has no monitor")
+
+
+@pytest.mark.parametrize("engine, other", [("cri-o", "containerd"), ("containerd", "cri-o")])
+def test_doctor_finds_an_operator_config_for_the_other_engine(runtime, doctor, tmp_path, engine,
+                                                              other):
+    runtime.env["PATH"] = str(put_program(tmp_path / "conmon").parent)
+    save_setup(runtime, engine)
+    OPERATOR.write_text(f'{{"engine": "{engine}"}}')
+    assert doctor(engine) == "ok: set up; "
+    OPERATOR.write_text(f'{{"engine": "{other}"}}')
+    assert doctor(engine).endswith(f'set "engine": "{engine}" in {OPERATOR}')
+
+
+@pytest.mark.parametrize("engine, row", [("podman", "podman-build"), ("buildkit", "buildkit")])
+def test_doctor_says_whether_a_build_is_confined(runtime, doctor, engine, row):
+    assert doctor(row) == ""
+    save_setup(runtime, engine)
+    assert doctor(row).startswith("missing: ") and doctor(row).endswith(f"a floor in {OPERATOR}")
+    OPERATOR.write_text('{"floor": {"jail": "hardened"}}')
+    assert doctor(row).startswith(f"ok: its steps get the floor in {OPERATOR}")
+
+
+def test_docker_builds_with_runc_until_its_daemon_has_the_variable(runtime, doctor, background):
+    assert "stockade setup buildkit" in runtime("setup", "docker").stderr
+    save_setup(runtime, "docker")
+    OPERATOR.write_text('{"floor": {"jail": "hardened"}}')
+    assert doctor("docker") == "ok: set up; "
+    assert doctor("buildkit").startswith("missing: 'docker build' runs runc")
+    save_setup(runtime, "buildkit")
+    assert doctor("buildkit").startswith("ok")
+    # A daemon that was not restarted still lacks it.
+    pid_file = Path("/run/docker.pid")
+    for variable, state in ("OTHER", "missing"), ("DOCKER_BUILDKIT_RUNC_COMMAND", "ok"):
+        pid_file.write_text(str(background(["/bin/sleep", "999"], env={variable: RUNTIME}).pid))
+        assert doctor("buildkit").startswith(state)
+    pid_file.unlink()
+
+
+def test_a_malformed_daemon_json_is_named_and_the_rest_is_checked(doctor):
+    DOCKER.write_text('{"runtimes": ')
+    assert doctor("docker").startswith(f"missing: {DOCKER}")
+    assert doctor("seccomp").startswith("ok")
