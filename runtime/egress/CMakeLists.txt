@@ -2,7 +2,8 @@ stockade_module(egress FOLDERS .
   USES stockade_cgroup stockade_jail stockade_policy stockade_seccomp stockade_sys)
 
 # What parses the container's bytes stands alone, for the fuzzers.
-add_library(stockade_wire STATIC wire/dns_message.cpp wire/http_message.cpp)
+add_library(stockade_wire STATIC wire/dns_message.cpp wire/http_message.cpp
+  wire/http_response.cpp)
 target_link_libraries(stockade_wire PUBLIC stockade_egress)
 # Beast 1.81 wrongly asserts that no piece ends one byte after a last chunk of "0\r\n".
 target_compile_definitions(stockade_wire PRIVATE BOOST_DISABLE_ASSERTS)

@@ -171,6 +171,23 @@ std::string Endpoint::text() const {
     return fmt::format("{}:{}", address.literal(), port);
 }
 
+std::optional<Destination> Destination::parse(std::string_view text, std::uint16_t default_port) {
+    std::uint16_t port = default_port;
+    if (const size_t colon = text.rfind(':'); colon != text.npos && !text.ends_with(']')) {
+        const std::string_view digits = text.substr(colon + 1);
+        if (!digits.empty()) port = text::to_integer<std::uint16_t>(digits).value_or(0);
+        text = text.substr(0, colon);
+    }
+    if (port == 0) return std::nullopt;
+    if (const auto address = parse_literal(text)) return Destination{{}, *address, port};
+    if (auto name = canonical_name(text)) return Destination{std::move(*name), {}, port};
+    return std::nullopt;
+}
+
+std::string Destination::text() const {
+    return fmt::format("{}:{}", host(), port);
+}
+
 Address stand_in(std::uint32_t number, int family) {
     Address address = (family == AF_INET ? stand_ins_v4 : stand_ins_v6).first;
     const std::uint32_t word = htonl(last_word(address) + number);

@@ -58,6 +58,20 @@ struct Endpoint {
     std::string text() const;
 };
 
+// Where a connection is going: a name, or else an address.
+struct Destination {
+    std::string name;
+    Address address;
+    std::uint16_t port = 0;
+
+    // A URL's "HOST[:PORT]". Without a port it needs a `default_port` other than 0.
+    static std::optional<Destination> parse(std::string_view text, std::uint16_t default_port);
+    std::string host() const { return name.empty() ? address.literal() : name; }
+    std::string text() const;
+
+    bool operator==(const Destination&) const = default;
+};
+
 // The proxy answers DNS with stand-ins from the ranges kept for benchmarks, 198.18.0.0/15 and
 // 2001:2::/96, and so knows by a connection's address which name it is for.
 inline constexpr std::string_view stand_in_range_v4 = "198.18.0.0/15";

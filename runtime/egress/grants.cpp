@@ -128,6 +128,12 @@ void try_secrets(const OperatorConfig& config) {
 Resolvers choose_resolvers(const OperatorConfig& config, std::string_view resolv_conf,
                            bool dials_from_host) {
     Resolvers chosen = parse_resolv_conf(resolv_conf);
+    // A pod can choose its resolv.conf, and could then answer in Docker's place.
+    if (!dials_from_host && config.engine == OperatorConfig::Engine::none) {
+        const auto docker =
+            std::ranges::find(chosen.servers, Address::parse("127.0.0.11"), &Endpoint::address);
+        if (docker != chosen.servers.end()) chosen.docker = *docker;
+    }
     if (const auto resolvers = Settings::read(config).resolvers; !resolvers.empty()) {
         chosen.servers.clear();
         for (const std::string& written : resolvers) {
@@ -157,6 +163,27 @@ Resolvers choose_resolvers(const OperatorConfig& config, std::string_view resolv
             chosen.servers = without_loopback(read_resolv_conf(path).servers);
     }
     return chosen;
+}
+
+std::optional<CompanyProxy> choose_company_proxy(const OperatorConfig& config,
+                                                 bool dials_from_host) {
+    const Settings settings = Settings::read(config);
+    if (!settings.proxy) return std::nullopt;
+    const Destination& server = settings.proxy->server;
+    if (!dials_from_host && (server.name == "localhost" || server.address.is_loopback())) {
+        throw Error(
+            "{}: egress.proxy: is dialled from the container's network, where loopback is "
+            "the container; give an address that containers can reach",
+            config.path);
+    }
+    if (!server.name.empty() && config.engine != OperatorConfig::Engine::none &&
+        settings.resolvers.empty()) {
+        throw Error(
+            "{}: egress.resolvers: must name the cluster's DNS service, since egress.proxy "
+            "is a name and a pod can choose its own",
+            config.path);
+    }
+    return settings.proxy;
 }
 
 Resolvers host_resolvers(const OperatorConfig& config) {

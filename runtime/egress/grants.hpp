@@ -27,6 +27,10 @@ Resolvers choose_resolvers(const policy::OperatorConfig& config, std::string_vie
 // The same where there is no container, with the host's search domains.
 Resolvers host_resolvers(const policy::OperatorConfig& config);
 
+// The operator's `egress.proxy`, if there is one. Throws if the container could take its place.
+std::optional<CompanyProxy> choose_company_proxy(const policy::OperatorConfig& config,
+                                                 bool dials_from_host);
+
 // Where distributions keep their certificate bundle.
 inline constexpr const char* certificate_bundles[] = {
     "/etc/ssl/certs/ca-certificates.crt",

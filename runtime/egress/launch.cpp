@@ -46,7 +46,21 @@ Endpoint read_server(json::Node node) {
     return *server;
 }
 
+std::optional<CompanyProxy> read_company_proxy(json::Node root) {
+    if (!root["proxy"]) return std::nullopt;
+    return CompanyProxy::parse(root["proxy"].view(), root["noProxy"].strings(),
+                               root["proxyCredentials"].string());
+}
+
 }  // namespace
+
+std::vector<std::string_view> Resolvers::short_names(std::string_view name) const {
+    std::vector<std::string_view> found;
+    for (const std::string& domain : search) {
+        if (const auto prefix = prefix_before(name, domain)) found.push_back(*prefix);
+    }
+    return found;
+}
 
 std::string Launch::encode() const {
     json::Writer out;
@@ -59,6 +73,11 @@ std::string Launch::encode() const {
         out.field("trusted", policies.own_is_trusted);
         write_texts(out, "resolvers", resolvers.servers);
         out.key("search").list(resolvers.search);
+        if (resolvers.docker) out.field("dockerResolver", resolvers.docker->text());
+        if (company_proxy) {
+            out.field("proxy", company_proxy->url()).key("noProxy").list(company_proxy->no_proxy);
+            out.field("proxyCredentials", company_proxy->credentials_file);
+        }
         out.key("secrets").array([&] {
             for (const Secret& secret : secrets) write_secret(out, secret);
         });
@@ -78,7 +97,9 @@ Launch Launch::decode(std::string_view text) {
                        root["image"].string()},
             .policies = {read_policy(root["floor"]), read_policy(root["policy"]),
                          root["trusted"].boolean()},
-            .resolvers = {root["resolvers"].list(read_server), root["search"].strings()},
+            .resolvers = {root["resolvers"].list(read_server), root["search"].strings(),
+                          Endpoint::parse(root["dockerResolver"].view(), 0)},
+            .company_proxy = read_company_proxy(root),
             .secrets = root["secrets"].list(read_secret),
             .trusted_certificates = root["trustedCertificates"].string(),
             .log = root["log"].string(),

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/egress/company_proxy.hpp"
 #include "runtime/egress/event.hpp"
 #include "runtime/egress/judge.hpp"
 
@@ -27,8 +28,12 @@ struct Secret {
 };
 
 struct Resolvers {
+    // The short names that a search domain turns into `name`.
+    std::vector<std::string_view> short_names(std::string_view name) const;
+
     std::vector<Endpoint> servers;
     std::vector<std::string> search;
+    std::optional<Endpoint> docker;  // Docker's own server, which knows the other containers.
 };
 
 struct Launch {
@@ -39,6 +44,7 @@ struct Launch {
     Labels labels;
     Policies policies;
     Resolvers resolvers;
+    std::optional<CompanyProxy> company_proxy;
     std::vector<Secret> secrets;
     std::string trusted_certificates;  // The host's bundle, if there are secrets.
     std::string log;                   // Its path. Empty: nothing is logged.

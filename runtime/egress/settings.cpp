@@ -1,5 +1,6 @@
 #include "runtime/egress/settings.hpp"
 
+#include "runtime/sys/error.hpp"
 #include "runtime/sys/json_reader.hpp"
 
 namespace stockade::egress {
@@ -20,14 +21,32 @@ SecretGrant read_grant(const json::Node& node) {
     return secret;
 }
 
+std::optional<CompanyProxy> read_proxy(const json::Node& node, const std::string& source) {
+    if (!node["proxy"]) {
+        for (const char* name : {"proxyCredentials", "noProxy"}) {
+            if (node[name]) node[name].reject("needs egress.proxy");
+        }
+        return std::nullopt;
+    }
+    // One string is what people copy from their NO_PROXY variable.
+    const json::Node no_proxy = node["noProxy"];
+    const auto entries =
+        no_proxy.kind() == json::Kind::string ? std::vector{no_proxy.string()} : no_proxy.strings();
+    const std::string url = node["proxy"].string();
+    const std::string credentials = policy::absolute_path(node["proxyCredentials"]);
+    return in_context(source, [&] { return CompanyProxy::parse(url, entries, credentials); });
+}
+
 }  // namespace
 
 Settings Settings::read(const policy::OperatorConfig& config) {
     const json::Node node = config.section("egress");
-    node.allow_only({"resolvers", "hostUpstream", "sharedNetns"});
+    node.allow_only(
+        {"resolvers", "hostUpstream", "sharedNetns", "proxy", "proxyCredentials", "noProxy"});
     Settings settings{.resolvers = node["resolvers"].strings(),
                       .host_upstream = node["hostUpstream"].boolean(),
                       .shared_netns = node["sharedNetns"].boolean()};
+    settings.proxy = read_proxy(node, config.path);
     for (const json::Node& secret : config.section("secrets").members()) {
         settings.secrets.push_back(read_grant(secret));
     }

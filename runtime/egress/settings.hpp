@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/egress/company_proxy.hpp"
 #include "runtime/policy/operator_config.hpp"
 
 namespace stockade::egress {
@@ -27,6 +28,7 @@ struct Settings {
     std::vector<std::string> resolvers;
     bool host_upstream = false;
     bool shared_netns = false;
+    std::optional<CompanyProxy> proxy;
     std::vector<SecretGrant> secrets;
 };
 

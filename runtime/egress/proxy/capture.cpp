@@ -68,6 +68,12 @@ Fd listen_on(std::string_view loopback, int type) {
         throw SysError(errno, "listen on {}", loopback);
     }
     if (type == SOCK_STREAM) sys::check(::listen(socket.get(), SOMAXCONN), "listen");
+    // Room for a burst of thousands of lookups. Only the host's root may exceed net.core.rmem_max.
+    constexpr int room = 2 << 20;
+    if (type == SOCK_DGRAM &&
+        ::setsockopt(socket.get(), SOL_SOCKET, SO_RCVBUFFORCE, &room, sizeof room) < 0) {
+        ::setsockopt(socket.get(), SOL_SOCKET, SO_RCVBUF, &room, sizeof room);
+    }
     return socket;
 }
 

@@ -10,6 +10,7 @@
 
 #include "runtime/egress/companion.hpp"
 #include "runtime/egress/control.hpp"
+#include "runtime/egress/grants.hpp"
 #include "runtime/egress/proxy/confinement.hpp"
 #include "runtime/egress/proxy/server.hpp"
 #include "runtime/sys/file.hpp"
@@ -61,19 +62,25 @@ Fd watch_for_termination() {
     return Fd(sys::check(::signalfd(-1, &signals, SFD_CLOEXEC), "watch for SIGTERM"));
 }
 
-Task<> stop_when_readable(Loop& loop, FdRef descriptor) {
-    Watch watch(loop, descriptor);
-    co_await watch.readable();
-    loop.stop();
+// It is read again at each restart.
+std::string read_proxy_authorization(const Launch& launch) {
+    if (!launch.company_proxy || launch.company_proxy->credentials_file.empty()) return {};
+    return in_context("egress.proxyCredentials", [&] {
+        const std::string& file = launch.company_proxy->credentials_file;
+        const std::string login = read_secret({.file = file});
+        if (login.find(':') == login.npos) throw Error("'{}' must contain USER:PASSWORD", file);
+        return basic_credentials(login);
+    });
 }
 
 // Any failure stops the proxy. The monitor then starts one that has the new settings.
-Task<> follow_monitor(Loop& loop, FdRef channel, std::function<void(ProxySettings)> apply) {
-    Watch watch(loop, channel);
+Task<> follow_monitor(asio::io_context& loop, FdRef channel,
+                      std::function<void(ProxySettings)> apply) {
+    Descriptor descriptor(loop.get_executor(), channel.get());
     try {
         for (;;) {
             sys::send_message(channel, proxy_is_ready);
-            co_await watch.readable();
+            co_await readable(descriptor);
             const auto document = receive_document(channel);
             if (!document) break;
             apply(ProxySettings::decode(*document));
@@ -81,27 +88,41 @@ Task<> follow_monitor(Loop& loop, FdRef channel, std::function<void(ProxySetting
     } catch (const std::exception& error) {
         log::attempt([&] { sys::send_message(channel, error.what()); });
     }
+    descriptor.release();
     loop.stop();
 }
 
-void serve(ProxySettings& settings, Inheritance& inherited, FdRef channel, FdRef log_pipe) {
+[[noreturn]] void serve(ProxySettings& settings, Inheritance& inherited, FdRef channel,
+                        FdRef log_pipe) {
     Launch& launch = settings.launch;
+    const bool dials_from_host = launch.policies.dials_from_host();
     separate_from_monitor(launch, inherited, {channel.get(), log_pipe.get()});
-    confine(launch.policies.dials_from_host());
+    const std::string proxy_authorization = read_proxy_authorization(launch);
+    confine(dials_from_host);
 
     SecretStore secrets(launch.secrets, settings.secret_values);
     AuditLog log(log_pipe, inherited.counters);
-    Loop loop;
-    const Server server(loop, launch, secrets, inherited.authority, log,
-                        std::move(inherited.capture));
-    inherited.names_file.reset();  // A mapping of it lasts without the descriptor.
-    const Fd termination = watch_for_termination();
-    const Task<> terminated = stop_when_readable(loop, termination);
-    const Task<> following = follow_monitor(loop, channel, [&](ProxySettings changed) {
-        secrets = SecretStore(changed.launch.secrets, changed.secret_values);
-        launch.policies = std::move(changed.launch.policies);
-    });
+    asio::io_context loop(BOOST_ASIO_CONCURRENCY_HINT_UNSAFE);
+    Services services{.launch = launch,
+                      .secrets = secrets,
+                      .authority = inherited.authority,
+                      .log = log,
+                      .proxy_authorization = proxy_authorization,
+                      .network{loop.get_executor(), dials_from_host ? 0 : proxy_mark},
+                      .stand_ins{launch.policies, inherited.names_file, after_ms(0)}};
+    inherited.names_file.reset();  // The mapping of it lasts without the descriptor.
+    Server server(services, std::move(inherited.capture));
+    Descriptor termination(loop.get_executor(), watch_for_termination().release());
+    call_when_readable(termination, [&] { loop.stop(); });
+    spawn(loop.get_executor(), follow_monitor(loop, channel, [&](ProxySettings changed) {
+              secrets = SecretStore(changed.launch.secrets, changed.secret_values);
+              launch.policies = std::move(changed.launch.policies);
+              server.recheck();
+          }));
     loop.run();
+    server.end_all();
+    // Nothing is destroyed, since the suspended tasks refer to all of the above.
+    ::_exit(0);
 }
 
 }  // namespace
@@ -121,7 +142,6 @@ void run_proxy(ProxySettings settings, Inheritance& inherited, FdRef channel,
                FdRef log_pipe) noexcept {
     try {
         serve(settings, inherited, channel, log_pipe);
-        ::_exit(0);
     } catch (const std::exception& error) {
         log::attempt([&] { sys::send_message(channel, error.what()); });
         ::_exit(1);

@@ -1,67 +1,41 @@
 #pragma once
 
-#include "runtime/egress/proxy/authority.hpp"
-#include "runtime/egress/proxy/local_addresses.hpp"
-#include "runtime/egress/proxy/names.hpp"
-#include "runtime/egress/proxy/secret_store.hpp"
-#include "runtime/egress/proxy/tls.hpp"
+#include "runtime/egress/proxy/dns_service.hpp"
+#include "runtime/egress/proxy/flow.hpp"
 
 namespace stockade::egress {
 
-// What every connection uses.
-struct Services {
-    const Policies& policies;
-    Network& network;
-    Resolver& resolver;
-    Names& names;
-    SecretStore& secrets;
-    Authority& authority;
-    AuditLog& log;
-    LocalAddresses local_addresses;
-};
-
-// One TCP connection of the container's, from the decision to its line in the audit log.
+// One TCP connection of the container's. It finds out what the client wants to reach.
 class Connection {
 public:
-    Connection(Services& services, Fd socket, const Endpoint& destination);
-    ~Connection();
+    // `dialled` is where the client was going before the firewall redirected it.
+    Connection(Services& services, Fd socket, const Endpoint& dialled);
 
-    // `is_busy` is set while a server is involved; otherwise only the client is waited for.
-    Task<> serve(bool& is_busy);
+    Task<> serve(DnsService& dns);
+
+    // Whether it may lose its slot to a new connection: no server is involved, or its client has
+    // finished sending and may well have left.
+    bool is_dispensable() const { return client_has_finished_ || !flow_ || !flow_->is_busy(); }
+    // Ends the connection if its client has gone.
+    void check_client();
+    // Called once a second.
+    void tick();
+    void recheck();
+    void end();
 
 private:
-    enum class Protocol { opaque, tls, http };
-
-    Task<> forward_to_server(bool& is_busy);
-    Task<bool> inspect();
-    Task<std::string> read_claimed_name(Deadline deadline);
-    Task<> dial();
-    Task<> relay_http();
-    Task<> explain();
-
-    bool accepts(std::string_view claimed);
-    void apply(Decision decision);
-    void reject(std::string problem);
-    Stream& client();
-    void log(bool open);
-    Task<> log_if_still_open();
+    Task<bool> is_for_company_proxy(Destination destination);
+    Task<> serve_as_company_proxy();
+    Task<bool> serve_flow(Destination destination, Entrance entrance);
 
     Services& services_;
-    Endpoint destination_;
+    Endpoint dialled_;
     TcpStream client_;
-    std::unique_ptr<TcpStream> server_;
-    // Only for a secret's host.
-    std::unique_ptr<TlsStream> client_tls_;
-    std::unique_ptr<TlsStream> server_tls_;
-
-    Event event_;
-    AuditLog::Pending last_line_ = services_.log.expect();
-    Inspection inspection_ = Inspection::none;
-    std::string private_name_;  // What the client claims, if only a private address may get it.
-    Protocol protocol_ = Protocol::opaque;
-    bool awaits_answer_ = true;  // Nothing of the server's is on its way to the client.
-    bool needs_log_ = true;
-    Deadline started_;
+    std::optional<Flow> flow_;
+    bool client_has_finished_ = false;
 };
+
+// What a client means by the address that it dialled: the name, if the address stands in for one.
+Destination destination_of(StandIns& stand_ins, const Endpoint& dialled);
 
 }  // namespace stockade::egress

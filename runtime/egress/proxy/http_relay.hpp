@@ -1,38 +1,62 @@
 #pragma once
 
-#include "runtime/egress/proxy/stream.hpp"
-#include "runtime/egress/wire/http_message.hpp"
+#include "runtime/egress/proxy/request_filter.hpp"
+#include "runtime/egress/proxy/upstream.hpp"
 
 namespace stockade::egress {
 
-// Reads up to the end of a head, and returns what HttpReader::take gave for it.
-Task<std::string> read_head(Stream& stream, HttpReader& reader, Deadline deadline);
+// Waits until the stream's input starts with something other than empty lines; false at its end.
+Task<bool> await_first_byte(Stream& stream);
+// Reads up to the end of a head, and returns its length. It stays in the stream's input.
+Task<size_t> read_head(Stream& stream, RequestReader& reader);
 
 // Carries one request after another to a server, and its responses back.
 class HttpRelay {
 public:
-    // Sees each request before any of it is sent; it may change it, or throw to refuse it.
-    using Check = std::function<void(HttpHead&)>;
+    HttpRelay(Stream& client, RequestFilter& filter, const Executor& executor)
+        : client_(client), filter_(filter), response_ended_(executor) {}
 
-    HttpRelay(Stream& client, Stream& server, Check check)
-        : client_(client), server_(server), check_(std::move(check)) {}
+    // Reads and judges the head of the next request. False if there is none to forward.
+    Task<bool> admit_request();
+    bool request_may_upgrade() const { return admission_.may_upgrade; }
 
-    // Ends with the connection, or gives the reason why a request was refused; the client is then
-    // owed a response. Any other failure is an Error.
-    Task<std::string> run();
+    // Starts with the request that was admitted. Ends with the connection, or at a request that
+    // is not for this server; the client is then owed a response. A failure is an Error.
+    Task<> run(Upstream& upstream);
+
+    // Whether the client's input starts with a request for another destination.
+    bool has_request_for_another() const;
+    // Whether the client has had no part of a response that it is waiting for.
+    bool owes_response() const { return state_ == State::awaiting_response && !is_responding_; }
 
 private:
-    Task<bool> await_request();
-    Task<> pass_on_closing();
-    Task<bool> exchange(HttpReader& request);
-    Task<> send_body(HttpReader& request);
-    Task<int> return_response(bool to_head);
+    enum class State {
+        idle,
+        awaiting_response,
+        unframed,  // We cannot tell the responses apart. Requests are still judged.
+        upgraded,
+        closed,  // By the server.
+    };
+
+    Task<> forward_requests();
+    Task<bool> forward_request();
+    Task<bool> await_next_request();
+    Task<> return_responses();
+    Task<bool> return_response();
+    Task<> catching(Task<> task);
+    void enter(State state);
 
     Stream& client_;
-    Stream& server_;
-    Check check_;
-    bool body_sent_ = false;
-    bool answered_ = false;
+    RequestFilter& filter_;
+    Upstream* upstream_ = nullptr;
+    std::optional<RequestReader> request_;
+    RequestFilter::Admission admission_;
+    State state_ = State::idle;
+    bool response_has_body_ = true;
+    bool is_responding_ = false;
+    bool has_stopped_ = false;  // No more requests are forwarded, and no response is due.
+    Timer response_ended_;
+    std::string failure_;
 };
 
 }  // namespace stockade::egress

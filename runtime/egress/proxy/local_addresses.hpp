@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "runtime/egress/address.hpp"
-#include "runtime/egress/proxy/loop.hpp"
+#include "runtime/egress/proxy/async.hpp"
 #include "runtime/sys/error.hpp"
 
 namespace stockade::egress {

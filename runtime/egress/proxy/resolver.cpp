@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "runtime/egress/limits.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/text.hpp"
 
@@ -18,7 +19,10 @@ constexpr int min_seconds_to_live = 1;
 constexpr int max_seconds_to_live = 60;
 constexpr size_t max_kept = 4096;
 constexpr int query_timeout_ms = 2000;
-constexpr int timeout_check_ms = 250;
+constexpr int tick_ms = 100;
+// A burst of more would overflow a server's socket. Those that take longer than a tick do not
+// count, so that names which get no answer cannot stop the others.
+constexpr size_t max_recently_started = 64;
 
 void check_ares(int status) {
     if (status != ARES_SUCCESS) throw Error("set up the resolver: {}", ::ares_strerror(status));
@@ -31,56 +35,56 @@ int mark_socket(ares_socket_t socket, int /*type*/, void* network) {
 
 }  // namespace
 
-struct Resolver::Lookup {
+struct Resolver::Entry : Lookup {
     template <class Record, auto parse, auto address>
     static void receive(void* self, int status, int, unsigned char* reply, int size) {
-        auto& lookup = *static_cast<Lookup*>(self);
+        auto& entry = *static_cast<Entry*>(self);
         Record records[max_addresses];
         int count = max_addresses;
         if (status == ARES_SUCCESS) status = parse(reply, size, nullptr, records, &count);
         for (int i = 0; status == ARES_SUCCESS && i < count; ++i) {
             const auto& raw = records[i].*address;
-            lookup.result.addresses.push_back(
+            entry.addresses.push_back(
                 Address::from_bytes({reinterpret_cast<const char*>(&raw), sizeof raw}));
-            lookup.seconds_to_live = std::min(lookup.seconds_to_live, records[i].ttl);
+            entry.seconds_to_live = std::min(entry.seconds_to_live, records[i].ttl);
+            entry.first_address_at = std::min(entry.first_address_at, after_ms(0));
         }
-        lookup.end_query(status);
+        entry.end_query(status);
     }
 
     void end_query(int status) {
         if (status != ARES_SUCCESS && status != ARES_ENOTFOUND && status != ARES_ENODATA) {
-            result.failure = text::lower(::ares_strerror(status));
+            failure = text::lower(::ares_strerror(status));
         }
-        --*all_queries;
-        if (--queries > 0) return;
-        if (result.addresses.empty() || !result.failure.empty()) seconds_to_live = 0;
-        result.no_such_name = result.addresses.empty() && result.failure.empty();
-        if (result.no_such_name) result.failure = "no such host";
-        std::ranges::stable_partition(result.addresses, &Address::is_v4);
+        for (const auto& waiter : waiters) {
+            if (const auto wake = waiter.lock()) wake->cancel();
+        }
+        if (--unanswered > 0) return;
+        waiters = {};
+        if (addresses.empty() || !failure.empty()) seconds_to_live = 0;
         expires = after_ms(1000L * std::max(seconds_to_live, min_seconds_to_live));
-        for (const auto& wake : std::exchange(waiters, {})) wake();
+        --resolver->incomplete_;
+        if (resolver->recently_started_ > 0) --resolver->recently_started_;
     }
 
-    Resolution result;
-    int queries = 2;
-    size_t* all_queries = nullptr;
+    Resolver* resolver = nullptr;
+    std::string name;
     int seconds_to_live = max_seconds_to_live;
     Deadline expires = never;
-    std::vector<Wait::Trigger> waiters;
+    std::vector<std::weak_ptr<Timer>> waiters;
 };
 
 struct Resolver::Socket {
-    Socket(Loop& loop, int descriptor) : watch(loop, FdRef(descriptor)) {}
-
-    Watch watch;
+    Descriptor descriptor;
     bool wants_to_write = false;
-    Task<> reading;
-    Task<> writing;
+    bool awaits_reading = false;
+    bool awaits_writing = false;
 };
 
-Resolver::Resolver(Network& network, const Resolvers& settings)
-    : network_(network), has_servers_(!settings.servers.empty()) {
-    std::vector<char*> search = text::c_strings(settings.search);
+Resolver::Resolver(Network& network, const std::vector<Endpoint>& servers,
+                   const std::vector<std::string>& search)
+    : network_(network), has_servers_(!servers.empty()) {
+    std::vector<char*> domains = text::c_strings(search);
     in_addr placeholder{};
     char dns_only[] = "b";
     // With all of these given, c-ares takes nothing from the host's files.
@@ -91,8 +95,8 @@ Resolver::Resolver(Network& network, const Resolvers& settings)
     options.ndots = 1;
     options.servers = &placeholder;
     options.nservers = 1;
-    options.domains = search.data();
-    options.ndomains = static_cast<int>(settings.search.size());
+    options.domains = domains.data();
+    options.ndomains = static_cast<int>(search.size());
     options.lookups = dns_only;
     options.sock_state_cb = [](void* self, ares_socket_t socket, int reading, int writing) {
         static_cast<Resolver*>(self)->watch(socket, reading != 0, writing != 0);
@@ -103,11 +107,11 @@ Resolver::Resolver(Network& network, const Resolvers& settings)
                                        ARES_OPT_NDOTS | ARES_OPT_SERVERS | ARES_OPT_DOMAINS |
                                        ARES_OPT_LOOKUPS | ARES_OPT_SORTLIST | ARES_OPT_NOROTATE |
                                        ARES_OPT_SOCK_STATE_CB));
-    std::vector<std::string> servers;
-    servers.reserve(settings.servers.size());
-    for (const Endpoint& server : settings.servers) servers.push_back(server.text());
+    std::vector<std::string> written;
+    written.reserve(servers.size());
+    for (const Endpoint& server : servers) written.push_back(server.text());
     if (has_servers_) {
-        check_ares(::ares_set_servers_ports_csv(channel_, text::join(servers, ",").c_str()));
+        check_ares(::ares_set_servers_ports_csv(channel_, text::join(written, ",").c_str()));
     }
     ::ares_set_socket_configure_callback(channel_, mark_socket, &network_);
 }
@@ -116,72 +120,90 @@ Resolver::~Resolver() {
     ::ares_destroy(channel_);
 }
 
-Task<Resolution> Resolver::resolve(std::string name) {
-    if (!has_servers_) {
-        co_return Resolution{.failure = "no DNS server is known; set egress.resolvers"};
+std::shared_ptr<Lookup> Resolver::look_up(const std::string& name,
+                                          const std::shared_ptr<Timer>& wake) {
+    const auto failed = [](const char* why) {
+        return std::make_shared<Lookup>(Lookup{.failure = why, .unanswered = 0});
+    };
+    if (!has_servers_) return failed("no DNS server is known; set egress.resolvers");
+    if (incomplete_ >= limits::pending_lookups && !entries_.contains(name)) {
+        return failed("too many lookups are under way");
     }
-    const Deadline now = after_ms(0);
-    if (lookups_.size() >= max_kept) {
-        std::erase_if(lookups_, [](const auto& entry) { return entry.second->queries == 0; });
+    if (entries_.size() - incomplete_ >= max_kept) {
+        std::erase_if(entries_, [](const auto& each) { return each.second->is_complete(); });
     }
-    std::shared_ptr<Lookup>& kept = lookups_[name];
-    if (!kept || kept->expires < now) {
-        kept = std::make_shared<Lookup>();
-        start(name, *kept);
+    std::shared_ptr<Entry>& kept = entries_[name];
+    if (!kept || kept->expires < after_ms(0)) {
+        const auto last_connected = kept ? kept->last_connected : std::nullopt;
+        kept = std::make_shared<Entry>(Entry{{.last_connected = last_connected}, this, name});
+        ++incomplete_;
+        queued_.push_back(kept);
+        start_queued();
+        if (!std::exchange(is_ticking_, true)) spawn(network_.executor, tick_while_busy());
     }
-    const std::shared_ptr<Lookup> lookup = kept;
-    if (lookup->queries > 0) {
-        const Wait answered = network_.loop.until(never);
-        lookup->waiters.push_back(answered.trigger());
-        co_await answered;
-    }
-    co_return lookup->result;
+    if (!kept->is_complete()) kept->waiters.push_back(wake);
+    return kept;
 }
 
-void Resolver::start(const std::string& name, Lookup& lookup) {
-    const bool was_idle = queries_ == 0;
-    lookup.all_queries = &queries_;
-    queries_ += lookup.queries;
-    const auto ask = name.find('.') == std::string::npos ? ::ares_search : ::ares_query;
-    ask(channel_, name.c_str(), ns_c_in, ns_t_a,
-        Lookup::receive<ares_addrttl, ::ares_parse_a_reply, &ares_addrttl::ipaddr>, &lookup);
-    ask(channel_, name.c_str(), ns_c_in, ns_t_aaaa,
-        Lookup::receive<ares_addr6ttl, ::ares_parse_aaaa_reply, &ares_addr6ttl::ip6addr>, &lookup);
-    if (was_idle) clock_ = check_timeouts();
+void Resolver::start_queued() {
+    while (!queued_.empty() && recently_started_ < max_recently_started) {
+        Entry& entry = *queued_.front();
+        queued_.pop_front();
+        ++recently_started_;
+        const char* name = entry.name.c_str();
+        const auto ask = entry.name.find('.') == std::string::npos ? ::ares_search : ::ares_query;
+        ask(channel_, name, ns_c_in, ns_t_aaaa,
+            Entry::receive<ares_addr6ttl, ::ares_parse_aaaa_reply, &ares_addr6ttl::ip6addr>,
+            &entry);
+        ask(channel_, name, ns_c_in, ns_t_a,
+            Entry::receive<ares_addrttl, ::ares_parse_a_reply, &ares_addrttl::ipaddr>, &entry);
+    }
 }
 
 void Resolver::watch(int descriptor, bool reading, bool writing) {
+    std::shared_ptr<Socket>& socket = sockets_[descriptor];
     if (!reading && !writing) {
+        if (socket) socket->descriptor.release();  // c-ares closes it.
         sockets_.erase(descriptor);
         return;
     }
-    std::unique_ptr<Socket>& socket = sockets_[descriptor];
-    if (!socket) socket = std::make_unique<Socket>(network_.loop, descriptor);
+    if (!socket) socket = std::make_shared<Socket>(Socket{{network_.executor, descriptor}});
     socket->wants_to_write = writing;
-    socket->reading = process_when_ready(socket->watch, descriptor, false);
-    socket->writing = writing ? process_when_ready(socket->watch, descriptor, true) : Task<>();
+    await_events(socket);
 }
 
-// c-ares may close the socket, and so destroy this task, which therefore does not call it itself.
-Task<> Resolver::process_when_ready(Watch& watch, int descriptor, bool writing) {
-    const Wait ready = writing ? watch.writable() : watch.readable();
-    co_await ready;
-    network_.loop.post([this, descriptor, writing] {
-        process(writing ? ARES_SOCKET_BAD : descriptor, writing ? descriptor : ARES_SOCKET_BAD);
-    });
+void Resolver::await_events(const std::shared_ptr<Socket>& socket) {
+    const auto handler = [this, socket](bool writing) {
+        return [this, socket, writing] {
+            (writing ? socket->awaits_writing : socket->awaits_reading) = false;
+            if (!socket->descriptor.is_open()) return;
+            const int ready = socket->descriptor.native_handle();
+            process(writing ? ARES_SOCKET_BAD : ready, writing ? ready : ARES_SOCKET_BAD);
+            if (socket->descriptor.is_open()) await_events(socket);
+        };
+    };
+    if (!std::exchange(socket->awaits_reading, true)) {
+        call_when_readable(socket->descriptor, handler(false));
+    }
+    if (socket->wants_to_write && !std::exchange(socket->awaits_writing, true)) {
+        call_when_writable(socket->descriptor, handler(true));
+    }
 }
 
 void Resolver::process(int readable, int writable) {
     ::ares_process_fd(channel_, readable, writable);
-    const auto open = sockets_.find(std::max(readable, writable));
-    if (open != sockets_.end()) watch(open->first, true, open->second->wants_to_write);
+    start_queued();
 }
 
-Task<> Resolver::check_timeouts() {
-    while (queries_ > 0) {
-        co_await network_.loop.until(after_ms(timeout_check_ms));
+// c-ares finds its timeouts only when it is called.
+Task<> Resolver::tick_while_busy() {
+    Timer timer(network_.executor);
+    while (incomplete_ > 0) {
+        co_await wait(timer, after_ms(tick_ms));
+        recently_started_ = 0;
         process(ARES_SOCKET_BAD, ARES_SOCKET_BAD);
     }
+    is_ticking_ = false;
 }
 
 }  // namespace stockade::egress

@@ -2,6 +2,7 @@
 
 #include <ares.h>
 
+#include <deque>
 #include <map>
 #include <string>
 #include <vector>
@@ -11,41 +12,53 @@
 
 namespace stockade::egress {
 
-struct Resolution {
-    std::vector<Address> addresses;  // IPv4 first.
-    std::string failure;             // Why there are none.
-    bool no_such_name = false;       // As opposed to a resolver that does not answer.
+// The A and AAAA queries for one name. Their answers are added as they come.
+struct Lookup {
+    bool is_complete() const { return unanswered == 0; }
+    // As opposed to a server that does not answer.
+    bool found_no_such_name() const {
+        return is_complete() && addresses.empty() && failure.empty();
+    }
+
+    std::vector<Address> addresses;
+    std::string failure;
+    int unanswered = 2;
+    Deadline first_address_at = never;
+    std::optional<Address> last_connected;  // It outlasts the answers, and is dialled first.
 };
 
-// Asks the real DNS servers, through c-ares, and keeps their answers for a short time.
+// Asks real DNS servers, through c-ares, and keeps their answers for a short time.
 class Resolver {
 public:
-    Resolver(Network& network, const Resolvers& settings);
+    Resolver(Network& network, const std::vector<Endpoint>& servers,
+             const std::vector<std::string>& search);
     Resolver(const Resolver&) = delete;
     Resolver& operator=(const Resolver&) = delete;
     ~Resolver();
 
-    // Only a name without a dot is tried in the search domains: with any other, they could turn
-    // an allowed name into somebody else's.
-    Task<Resolution> resolve(std::string name);
+    // Cancels `wake` at each answer. Only a name without a dot is tried in the search domains:
+    // with any other, they could turn an allowed name into somebody else's.
+    std::shared_ptr<Lookup> look_up(const std::string& name, const std::shared_ptr<Timer>& wake);
 
 private:
-    struct Lookup;
+    struct Entry;
     struct Socket;
 
-    void start(const std::string& name, Lookup& lookup);
+    void start_queued();
     void watch(int descriptor, bool reading, bool writing);
+    void await_events(const std::shared_ptr<Socket>& socket);
     void process(int readable, int writable);
-    Task<> process_when_ready(Watch& watch, int descriptor, bool writing);
-    Task<> check_timeouts();
+    Task<> tick_while_busy();
 
     Network& network_;
     bool has_servers_;
     ares_channel channel_ = nullptr;
-    std::map<std::string, std::shared_ptr<Lookup>> lookups_;
-    std::map<int, std::unique_ptr<Socket>> sockets_;
-    size_t queries_ = 0;
-    Task<> clock_;
+    std::map<std::string, std::shared_ptr<Entry>> entries_;
+    std::deque<std::shared_ptr<Entry>> queued_;
+    std::map<int, std::shared_ptr<Socket>> sockets_;
+    size_t incomplete_ = 0;
+    size_t recently_started_ = 0;
+    bool is_ticking_ = false;
 };
 
 }  // namespace stockade::egress

@@ -34,7 +34,7 @@ bool replace_in_basic(std::string& field, std::string_view placeholder, std::str
     std::string login = recode(::EVP_DecodeBlock, std::string_view(field).substr(scheme.size()));
     login.erase(login.find_last_not_of('\0') + 1);  // What the padding decodes to.
     if (!replace(login, placeholder, value)) return false;
-    field = "Basic " + recode(::EVP_EncodeBlock, login);
+    field = basic_credentials(login);
     return true;
 }
 
@@ -59,19 +59,34 @@ bool SecretStore::has_secret_for(std::string_view name, std::uint16_t port) cons
     return std::ranges::any_of(entries_, [&](const Entry& e) { return e.is_for(name, port); });
 }
 
-void SecretStore::insert(HttpHead& head, std::string_view name, std::uint16_t port,
-                         std::vector<std::string>& used) const {
+bool SecretStore::limits_requests_to(std::string_view name, std::uint16_t port) const {
+    return std::ranges::any_of(entries_, [&](const Entry& entry) {
+        return std::ranges::any_of(entry.hosts, [&](const Rule& rule) {
+            return rule.is_for_requests() && rule.covers_name(name) && rule.covers_port(port);
+        });
+    });
+}
+
+std::vector<std::string> SecretStore::insert(HttpHead& head, const Request& request) const {
+    std::vector<std::string> used;
     // The response to TRACE repeats the request, and would reveal the secret.
-    if (text::upper(head.method) == "TRACE") return;
+    if (text::upper(head.method) == "TRACE") return used;
+    const auto covers = [&](const Rule& rule) { return rule.covers(request); };
     for (const Entry& entry : entries_) {
+        if (entry.value.empty() || std::ranges::none_of(entry.hosts, covers)) continue;
         const auto field = std::ranges::find(head.fields, text::lower(entry.header),
                                              [](const auto& f) { return text::lower(f.name); });
-        if (field == head.fields.end() || entry.value.empty() || !entry.is_for(name, port))
-            continue;
-        const bool found = replace(field->value, entry.placeholder, entry.value) ||
-                           replace_in_basic(field->value, entry.placeholder, entry.value);
-        if (found && std::ranges::count(used, entry.name) == 0) used.push_back(entry.name);
+        if (field == head.fields.end()) continue;
+        if (replace(field->value, entry.placeholder, entry.value) ||
+            replace_in_basic(field->value, entry.placeholder, entry.value)) {
+            used.push_back(entry.name);
+        }
     }
+    return used;
+}
+
+std::string basic_credentials(std::string_view login) {
+    return "Basic " + recode(::EVP_EncodeBlock, login);
 }
 
 }  // namespace stockade::egress

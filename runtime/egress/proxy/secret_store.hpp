@@ -15,10 +15,11 @@ public:
     bool has_secret_for(std::string_view name, std::uint16_t port) const;
     // Whether the secret of that name is granted and has a value.
     bool is_live(std::string_view secret) const;
-    // Replaces the placeholders of that host's secrets, each in its own header, and adds the names
-    // of those that it found to `used`.
-    void insert(HttpHead& head, std::string_view name, std::uint16_t port,
-                std::vector<std::string>& used) const;
+    // Whether a grant for that host has a method and a path.
+    bool limits_requests_to(std::string_view name, std::uint16_t port) const;
+    // Replaces the placeholders of the secrets whose grants cover the request, each in its own
+    // header. Returns the names of those that it found.
+    std::vector<std::string> insert(HttpHead& head, const Request& request) const;
 
 private:
     struct Entry : Secret {
@@ -28,5 +29,8 @@ private:
 
     std::vector<Entry> entries_;
 };
+
+// The value of an Authorization field for "USER:PASSWORD".
+std::string basic_credentials(std::string_view login);
 
 }  // namespace stockade::egress

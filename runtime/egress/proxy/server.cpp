@@ -9,7 +9,6 @@
 namespace stockade::egress {
 namespace {
 
-constexpr std::uint16_t dns_port = 53;
 constexpr int batch = 32;  // From one listener, before the others are served.
 
 size_t connection_limit() {
@@ -33,35 +32,44 @@ Endpoint original_destination(FdRef socket, int family) {
 
 }  // namespace
 
-Server::Server(Loop& loop, const Launch& launch, SecretStore& secrets, Authority& authority,
-               AuditLog& log, Capture capture)
-    : capture_(std::move(capture)),
-      network_(loop, launch.policies.dials_from_host() ? 0 : proxy_mark),
-      resolver_(network_, launch.resolvers),
-      names_(launch, resolver_, log, capture_.v6.has_value()),
-      services_{launch.policies, network_, resolver_, names_, secrets, authority, log},
-      max_clients_(connection_limit()) {
-    if (!network_.outbound_socket(AF_INET, SOCK_STREAM)) {
+Server::Server(Services& services, Capture capture)
+    : services_(services),
+      dns_(services, capture.v6.has_value()),
+      max_connections_(connection_limit()) {
+    if (!services.network.outbound_socket(AF_INET, SOCK_STREAM)) {
         throw SysError(errno, "mark the proxy's sockets");
     }
-    listening_.push_back(serve_dns_datagrams(capture_.v4.dns));
-    listening_.push_back(accept_from(capture_.v4.tcp, AF_INET));
-    if (capture_.v6) {
-        listening_.push_back(serve_dns_datagrams(capture_.v6->dns));
-        listening_.push_back(accept_from(capture_.v6->tcp, AF_INET6));
+    if (const auto& docker = services.launch.resolvers.docker) {
+        services.docker_resolver.emplace(services.network, std::vector{*docker},
+                                         std::vector<std::string>());
     }
+    const auto listen = [&](Listeners& listeners, int family) {
+        spawn(services.network.executor, dns_.serve_datagrams(std::move(listeners.dns)));
+        spawn(services.network.executor, accept_from(std::move(listeners.tcp), family));
+    };
+    listen(capture.v4, AF_INET);
+    if (capture.v6) listen(*capture.v6, AF_INET6);
 }
 
-Task<> Server::accept_from(FdRef listener, int family) {
-    Watch watch(network_.loop, listener);
+void Server::recheck() {
+    for (Slot& slot : slots_) slot.connection.recheck();
+}
+
+void Server::end_all() {
+    for (Slot& slot : slots_) slot.connection.end();
+}
+
+Task<> Server::accept_from(Fd listener, int family) {
+    Descriptor descriptor(services_.network.executor, listener.release());
+    Timer pause(services_.network.executor);
     for (;;) {
-        co_await watch.readable();
-        finished_.clear();
+        co_await readable(descriptor);
         for (int i = 0; i < batch; ++i) {
-            Fd socket(::accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+            Fd socket(::accept4(descriptor.native_handle(), nullptr, nullptr,
+                                SOCK_NONBLOCK | SOCK_CLOEXEC));
             if (!socket) {
                 // Short of memory or descriptors, the listener stays readable.
-                if (errno != EAGAIN) co_await network_.loop.until(after_ms(10));
+                if (errno != EAGAIN) co_await wait(pause, after_ms(10));
                 break;
             }
             log::attempt([&] { admit(std::move(socket), family); });
@@ -70,92 +78,62 @@ Task<> Server::accept_from(FdRef listener, int family) {
 }
 
 void Server::admit(Fd socket, int family) {
-    const Endpoint destination = original_destination(socket, family);
+    const Endpoint dialled = original_destination(socket, family);
     if (!make_room()) {
-        const std::string* name = names_.name_at(destination.address);
+        const std::string name = services_.stand_ins.name_at(dialled.address);
         services_.log.write({
             .kind = "tcp",
-            .name = name != nullptr ? *name : "",
-            .address = name != nullptr ? std::nullopt : std::optional(destination.address),
-            .port = destination.port,
+            .name = name,
+            .address = name.empty() ? std::optional(dialled.address) : std::nullopt,
+            .port = dialled.port,
             .decision = {.verdict = Verdict::deny, .reason = "too many connections"},
         });
-        TcpStream(network_, std::move(socket)).abort();
+        TcpStream(services_.network, std::move(socket)).abort();
         return;
     }
-    const auto client = clients_.emplace(clients_.end());
-    client->task = serve(client, std::move(socket), destination);
+    const Executor& executor = services_.network.executor;
+    spawn(executor, serve(slots_.emplace(slots_.end(), services_, std::move(socket), dialled)));
+    if (!std::exchange(is_ticking_, true)) spawn(executor, tick_while_busy());
 }
 
-// At the cap, the oldest connection that has not reached a server is dropped.
+// At the cap, the oldest dispensable connection is dropped.
 bool Server::make_room() {
-    if (clients_.size() < max_clients_) return true;
-    const auto idle = std::ranges::find(clients_, false, &Client::is_busy);
-    if (idle == clients_.end()) return false;
-    clients_.erase(idle);
+    if (slots_.size() < max_connections_) return true;
+    const auto find_dispensable = [&] {
+        return std::ranges::find_if(slots_, [](Slot& s) { return s.connection.is_dispensable(); });
+    };
+    auto slot = find_dispensable();
+    // A client may have left since the last tick. Finding out takes a system call for each.
+    if (slot == slots_.end() && after_ms(0) >= next_search_at_) {
+        for (Slot& each : slots_) each.connection.check_client();
+        slot = find_dispensable();
+        if (slot == slots_.end()) next_search_at_ = after_ms(100);
+    }
+    if (slot == slots_.end()) return false;
+    slot->connection.end();
+    slot->is_evicted = true;
+    evicted_.splice(evicted_.end(), slots_, slot);
     return true;
 }
 
-Task<> Server::serve(Clients::iterator client, Fd socket, Endpoint destination) {
+Task<> Server::serve(Slots::iterator slot) {
     try {
-        if (destination.port == dns_port) {
-            co_await serve_dns_stream(std::move(socket));
-        } else {
-            Connection connection(services_, std::move(socket), destination);
-            co_await connection.serve(client->is_busy);
-        }
+        co_await slot->connection.serve(dns_);
     } catch (const std::exception& error) {
         log::debug("{}", error.what());
+        slot->connection.end();
     }
-    finished_.splice(finished_.end(), clients_, client);
+    (slot->is_evicted ? evicted_ : slots_).erase(slot);
 }
 
-Task<> Server::serve_dns_stream(Fd socket) {
-    TcpStream stream(network_, std::move(socket));
-    std::string& input = stream.input;
-    const auto framed_size = [&] {
-        if (input.size() < 2) return size_t{2};
-        return size_t{2} + (static_cast<std::uint8_t>(input[0]) << 8) +
-               static_cast<std::uint8_t>(input[1]);
-    };
-    for (;;) {
-        for (const Deadline deadline = after_ms(limits::handshake_ms);
-             input.size() < framed_size();) {
-            const bool more = co_await stream.read(deadline);
-            if (!more) co_return;
-        }
-        std::string reply = co_await names_.answer(input.substr(2, framed_size() - 2));
-        input.erase(0, framed_size());
-        if (reply.empty()) co_return;
-        reply = std::string{static_cast<char>(reply.size() >> 8), static_cast<char>(reply.size())} +
-                reply;
-        co_await stream.write(reply);
+// One timer serves all connections, and an idle proxy has none.
+Task<> Server::tick_while_busy() {
+    Timer timer(services_.network.executor);
+    while (!slots_.empty()) {
+        co_await wait(timer, after_ms(1000));
+        for (Slot& slot : slots_) log::attempt([&] { slot.connection.tick(); });
     }
-}
-
-Task<> Server::serve_dns_datagrams(FdRef socket) {
-    Watch watch(network_.loop, socket);
-    for (;;) {
-        co_await watch.readable();
-        answers_.remove_if([](const Task<>& answer) { return answer.done(); });
-        for (int i = 0; i < batch; ++i) {
-            char query[512];  // Any question fits. The options after it are ignored.
-            sockaddr_storage peer{};
-            socklen_t peer_size = sizeof peer;
-            const ssize_t size = ::recvfrom(socket.get(), query, sizeof query, 0,
-                                            reinterpret_cast<sockaddr*>(&peer), &peer_size);
-            if (size < 0) break;
-            answers_.push_back(answer_datagram(socket, std::string(query, size), peer, peer_size));
-        }
-    }
-}
-
-Task<> Server::answer_datagram(FdRef socket, std::string query, sockaddr_storage peer,
-                               socklen_t size) {
-    const std::string reply = co_await names_.answer(std::move(query));
-    if (reply.empty()) co_return;
-    // A reply that is lost is asked for again.
-    ::sendto(socket.get(), reply.data(), reply.size(), 0, reinterpret_cast<sockaddr*>(&peer), size);
+    is_ticking_ = false;
 }
 
 }  // namespace stockade::egress

@@ -7,38 +7,39 @@
 
 namespace stockade::egress {
 
-// Serves the listeners, and owns everything that is under way.
+// Serves the listeners, and owns every connection. It lasts until the process exits.
 class Server {
 public:
-    Server(Loop& loop, const Launch& launch, SecretStore& secrets, Authority& authority,
-           AuditLog& log, Capture capture);
+    Server(Services& services, Capture capture);
+
+    // Ends the connections that the policies or the secrets no longer allow.
+    void recheck();
+    // Logs and resets every connection.
+    void end_all();
 
 private:
-    struct Client {
-        bool is_busy = false;
-        Task<> task;
-    };
-    using Clients = std::list<Client>;
+    struct Slot {
+        Slot(Services& services, Fd socket, const Endpoint& dialled)
+            : connection(services, std::move(socket), dialled) {}
 
-    Task<> accept_from(FdRef listener, int family);
+        Connection connection;
+        bool is_evicted = false;
+    };
+    using Slots = std::list<Slot>;
+
+    Task<> accept_from(Fd listener, int family);
     void admit(Fd socket, int family);
     bool make_room();
-    Task<> serve(Clients::iterator client, Fd socket, Endpoint destination);
-    Task<> serve_dns_stream(Fd socket);
+    Task<> serve(Slots::iterator slot);
+    Task<> tick_while_busy();
 
-    Task<> serve_dns_datagrams(FdRef socket);
-    Task<> answer_datagram(FdRef socket, std::string query, sockaddr_storage peer, socklen_t size);
-
-    Capture capture_;
-    Network network_;
-    Resolver resolver_;
-    Names names_;
-    Services services_;
-    size_t max_clients_;
-    Clients clients_;   // The oldest first.
-    Clients finished_;  // A task cannot destroy itself.
-    std::list<Task<>> answers_;
-    std::vector<Task<>> listening_;
+    Services& services_;
+    DnsService dns_;
+    size_t max_connections_;
+    Slots slots_;    // The oldest first.
+    Slots evicted_;  // Their sockets are closed, but their tasks have yet to notice.
+    Deadline next_search_at_ = 0;
+    bool is_ticking_ = false;
 };
 
 }  // namespace stockade::egress

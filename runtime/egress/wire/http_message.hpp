@@ -1,11 +1,14 @@
-// HTTP/1 messages, read with Beast's parser. A request is written anew from what was understood,
+// HTTP/1 requests, read with Beast's parser. A request is written anew from what was understood,
 // so the server cannot see a different request from the one that was checked.
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "runtime/egress/address.hpp"
 
 namespace stockade::egress {
 
@@ -18,47 +21,63 @@ struct HttpHead {
     // The values of the fields of that name, whatever its letter case.
     std::vector<std::string_view> values(std::string_view name) const;
     void remove(std::string_view name);
+    // Replaces all fields of that name.
+    void set(std::string_view name, std::string value);
 
     std::string method;
     std::string target;
-    int status = 0;
     int version = 11;
     std::vector<Field> fields;
 };
 
-// Reads one message. Whatever is malformed, ambiguous or too large is an Error.
-class HttpReader {
+// Reads one request. Whatever is malformed, ambiguous or too large is an Error.
+class RequestReader {
 public:
-    enum class Kind { request, response, response_to_head };
+    RequestReader();
+    ~RequestReader();
 
-    explicit HttpReader(Kind kind);
-    ~HttpReader();
-
-    // Takes what it can from the front of `input`, pausing at the end of the head, and returns
-    // what to send on: a response as it came, or a request's body with plain framing.
-    std::string take(std::string& input);
-    // Whether the last take() needs more input to go on.
-    bool starved() const;
-
-    bool has_head() const;
+    // The head's length, once `input` starts with a whole one; until then 0.
+    size_t parse_head(std::string_view input);
     HttpHead& head();
+
+    // Takes what it can from the front of `input`, and returns it with plain framing.
+    std::string take_body(std::string& input, bool with_trailers);
     bool done() const;
-    bool runs_to_end_of_stream() const;
 
 private:
     class Parser;
     std::unique_ptr<Parser> parser_;
 };
 
+// RFC 9112 asks a server to ignore empty lines before a request.
+void skip_empty_lines(std::string& input);
 // Whether these first bytes could start a request.
 bool looks_like_http(std::string_view bytes);
+
+// A target of the form "http://HOST[:PORT]/PATH?QUERY".
+struct AbsoluteTarget {
+    // Nothing if the target has another form. Throws if its authority is not a host and a port.
+    static std::optional<AbsoluteTarget> parse(std::string_view target);
+
+    bool is_https = false;
+    std::string authority;  // As written.
+    Destination destination;
+    std::string origin_form;  // "/PATH?QUERY"
+};
+
 // The one host that a request is for, without its port, and in canonical form if it is a name.
+// It is empty for an HTTP/1.0 request that names none.
 std::string request_host(const HttpHead& head);
-// Removes an upgrade to anything but WebSocket, since HTTP/2 could then name any host.
-// Returns whether one is left.
-bool keep_websocket_upgrade(HttpHead& head);
+
+enum class Upgrade { none, websocket, other };
+// Removes an upgrade to HTTP/2 or TLS, after which a request could name any host. Unless
+// `others_pass`, it removes all but WebSocket. Returns what is left.
+Upgrade restrict_upgrade(HttpHead& head, bool others_pass);
+
+// The request's method, then those of X-HTTP-Method-Override and its like. Throws for a field
+// that overrides the path.
+std::vector<std::string> effective_methods(const HttpHead& head);
+
 std::string serialise_request(const HttpHead& head);
-// A complete response of the proxy's own, as in ("403 Forbidden", why).
-std::string plain_response(std::string_view status, std::string_view message);
 
 }  // namespace stockade::egress

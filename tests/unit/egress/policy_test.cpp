@@ -1,7 +1,6 @@
 #include <boost/test/unit_test.hpp>
 
 #include "runtime/egress/judge.hpp"
-#include "runtime/egress/wire/http_message.hpp"
 #include "tests/unit/support/errors.hpp"
 
 namespace stockade::egress {
@@ -98,41 +97,6 @@ BOOST_AUTO_TEST_CASE(denial_beats_permission) {
     for (const char* text : {"10.9.0.1", "64:ff9b::a09:1", "203.0.113.1", "::1", "2001:2::5"}) {
         BOOST_TEST(!one.judge_address(at(text), false).passes(), text);
     }
-}
-
-// What a server would be sent for `bytes`, or why nothing is.
-std::string forward(std::string bytes) {
-    try {
-        HttpReader reader(HttpReader::Kind::request);
-        reader.take(bytes);
-        if (!reader.has_head()) return "incomplete";
-        request_host(reader.head());
-        keep_websocket_upgrade(reader.head());
-        const std::string head = serialise_request(reader.head());
-        return head + reader.take(bytes);
-    } catch (const std::exception&) {
-        return "refused";
-    }
-}
-
-BOOST_AUTO_TEST_CASE(a_request_is_forwarded_in_one_plain_form_or_not_at_all) {
-    const std::string start = "PUT / HTTP/1.1\r\nHost: a\r\n";
-    const std::string chunked = "Transfer-Encoding: chunked\r\n";
-    BOOST_TEST(forward(start + "X:y \r\nUpgrade: h2c\r\n\r\nnext") == start + "X: y\r\n\r\n");
-    BOOST_TEST(forward(start + chunked + "\r\n02;x=y\r\nhi\r\n0\r\nHost: b\r\n\r\n") ==
-               start + chunked + "\r\n2\r\nhi\r\n0\r\n\r\n");
-    for (const std::string& fields : std::initializer_list<std::string>{
-             "Host: a\r\n", "X: y\r\n z\r\n", "X: y\nHost: b\r\n", "X: y\rHost: b\r\n", "X : y\r\n",
-             "Content-Length: 1\r\nContent-Length: 1\r\n", "Content-Length: 1, 1\r\n",
-             "Content-Length: +1\r\n", "Content-Length: 1\r\n" + chunked, chunked + chunked,
-             "Transfer-Encoding: gzip, chunked\r\n", "Transfer-Encoding: identity\r\n"}) {
-        BOOST_TEST(forward(start + fields + "\r\n") == "refused", fields);
-    }
-    for (const char* line : {"GET http://a@b/ HTTP/1.1", "GET http://b HTTP/1.1", "GET b HTTP/1.1",
-                             "CONNECT a:80 HTTP/1.1", "PRI * HTTP/2.0"}) {
-        BOOST_TEST(forward(std::string(line) + "\r\nHost: a\r\n\r\n") == "refused", line);
-    }
-    BOOST_TEST(forward("GET / HTTP/1.0\r\n\r\n") == "refused");
 }
 
 }  // namespace

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <optional>
+#include <string>
+
 #include "runtime/egress/proxy/openssl.hpp"
-#include "runtime/egress/proxy/stream.hpp"
 
 namespace stockade::egress {
 
@@ -22,28 +24,6 @@ private:
     openssl::Owned<SSL> session_;
     std::optional<std::string> name_;
     size_t size_ = 0;
-};
-
-// TLS over another stream. Only writing writes to it, so one task may read while another writes.
-class TlsStream final : public Stream {
-public:
-    // `session` is in its accepting or connecting state.
-    TlsStream(Stream& transport, openssl::Owned<SSL> session);
-
-    Task<> handshake(Deadline deadline);
-
-    Task<bool> read(Deadline deadline) override;
-    Task<> write(std::string_view bytes) override;
-    Task<> finish() override;
-    void abort() override { transport_.abort(); }
-
-private:
-    void take_input();
-    bool decrypt();
-    Task<> flush();
-
-    Stream& transport_;
-    openssl::Owned<SSL> session_;
 };
 
 }  // namespace stockade::egress

@@ -1,4 +1,4 @@
-#include "runtime/egress/proxy/tls.hpp"
+#include "runtime/egress/proxy/tls_hello.hpp"
 
 #include "runtime/egress/limits.hpp"
 
@@ -79,78 +79,6 @@ std::optional<std::string> HelloReader::feed(std::string_view bytes) {
     }
     if (size_ == limits::header_bytes) throw Error("the TLS hello is longer than {} bytes", size_);
     return std::nullopt;
-}
-
-TlsStream::TlsStream(Stream& transport, openssl::Owned<SSL> session)
-    : transport_(transport), session_(std::move(session)) {
-    use_memory(session_.get());
-}
-
-void TlsStream::take_input() {
-    give(session_.get(), std::exchange(transport_.input, {}));
-}
-
-Task<> TlsStream::flush() {
-    const std::string bytes = openssl::drain(::SSL_get_wbio(session_.get()));
-    co_await transport_.write(bytes);
-}
-
-Task<> TlsStream::handshake(Deadline deadline) {
-    for (;;) {
-        take_input();
-        const int result = ::SSL_do_handshake(session_.get());
-        if (const long verdict = ::SSL_get_verify_result(session_.get()); verdict != X509_V_OK) {
-            ::ERR_clear_error();
-            throw Error("the server's certificate: {}", ::X509_verify_cert_error_string(verdict));
-        }
-        if (result != 1 && ::SSL_get_error(session_.get(), result) != SSL_ERROR_WANT_READ) {
-            openssl::fail("TLS handshake");
-        }
-        co_await flush();
-        if (result == 1) co_return;
-        const bool more = co_await transport_.read(deadline);
-        if (!more) throw Error("TLS handshake: the peer closed the connection");
-    }
-}
-
-// Decrypts all that has come. False once the peer has said that nothing follows.
-bool TlsStream::decrypt() {
-    take_input();
-    for (char plain[SSL3_RT_MAX_PLAIN_LENGTH];;) {
-        const int size = ::SSL_read(session_.get(), plain, sizeof plain);
-        if (size > 0) {
-            input.append(plain, size);
-            continue;
-        }
-        const int outcome = ::SSL_get_error(session_.get(), size);
-        if (outcome != SSL_ERROR_WANT_READ && outcome != SSL_ERROR_ZERO_RETURN) {
-            openssl::fail("read TLS");
-        }
-        return outcome == SSL_ERROR_WANT_READ;
-    }
-}
-
-Task<bool> TlsStream::read(Deadline deadline) {
-    const size_t before = input.size();
-    while (decrypt() && input.size() == before) {
-        // Many peers close without saying so. HTTP's own framing shows what is cut short.
-        const bool more = co_await transport_.read(deadline);
-        if (!more) break;
-    }
-    co_return input.size() > before;
-}
-
-Task<> TlsStream::write(std::string_view bytes) {
-    if (bytes.empty()) co_return;
-    openssl::check(::SSL_write(session_.get(), bytes.data(), static_cast<int>(bytes.size())),
-                   "write TLS");
-    co_await flush();
-}
-
-Task<> TlsStream::finish() {
-    if (::SSL_shutdown(session_.get()) < 0) ::ERR_clear_error();
-    co_await flush();
-    co_await transport_.finish();
 }
 
 }  // namespace stockade::egress

@@ -1,0 +1,391 @@
+#include "runtime/egress/proxy/flow.hpp"
+
+#include <algorithm>
+
+#include "runtime/egress/limits.hpp"
+#include "runtime/egress/proxy/tls_hello.hpp"
+#include "runtime/egress/wire/http_response.hpp"
+
+namespace stockade::egress {
+namespace {
+
+constexpr int forbidden = 403;
+
+std::string asks_for(std::string_view name) {
+    return name.empty() ? "the client names no server"
+                        : fmt::format("the client asks for '{}'", name);
+}
+
+Decision denial(std::string reason) {
+    return {.verdict = Verdict::deny, .reason = std::move(reason)};
+}
+
+// False also if the deadline passes or the connection fails.
+Task<bool> read_until(TcpStream& stream, Deadline deadline) {
+    stream.set_deadline(deadline);
+    bool has_read = false;
+    try {
+        has_read = co_await stream.read();
+    } catch (const Error&) {
+        has_read = false;
+    }
+    stream.set_deadline(never);
+    co_return has_read;
+}
+
+}  // namespace
+
+// Closing a socket with unread input resets it, and the client could lose what it was last sent.
+Task<> answer_and_close(Stream& client, std::string answer) {
+    co_await client.write(std::move(answer));
+    co_await client.finish();
+    const Deadline deadline = after_ms(limits::brief_wait_ms);
+    for (bool more = true; more; client.socket().input.clear()) {
+        more = co_await read_until(client.socket(), deadline);
+    }
+}
+
+Flow::Flow(Services& services, TcpStream& client, Destination destination, Entrance entrance,
+           int family)
+    : services_(services),
+      client_(client),
+      destination_(std::move(destination)),
+      entrance_(entrance),
+      family_(family),
+      event_{.kind = "tcp", .name = destination_.name, .port = destination_.port},
+      pending_line_(services.log.expect()),
+      started_(after_ms(0)),
+      upstream_(services) {
+    if (destination_.name.empty()) event_.address = destination_.address;
+    if (entrance != Entrance::redirected) protocol_ = Protocol::http;
+    if (entrance != Entrance::redirected && entrance != Entrance::tunnel) event_.kind = "http";
+}
+
+Task<bool> Flow::serve() {
+    try {
+        const bool has_other_request = co_await forward();
+        log(false);
+        co_return has_other_request;
+    } catch (const std::exception& error) {
+        if (event_.decision.passes()) event_.error = error.what();
+    }
+    is_busy_ = false;
+    upstream_.abort();
+    co_await explain();
+    co_return false;
+}
+
+Task<bool> Flow::forward() {
+    event_.decision = judge_destination();
+    apply({});
+    const auto& [name, address, port] = destination_;
+    if (entrance_ == Entrance::http_url || entrance_ == Entrance::https_url) {
+        if (entrance_ == Entrance::https_url && name.empty()) {
+            throw Error("an https URL needs a host name; use CONNECT");
+        }
+        co_return co_await relay_http();
+    }
+    const Policies& policies = services_.policies();
+    if (!name.empty() && policies.inspection(name, port) != Inspection::none) {
+        co_await confirm_tunnel();
+        const bool is_used = co_await inspect();
+        if (!is_used) co_return false;
+    }
+    const bool is_judged = policies.judges_requests(name, port);
+    if (is_verified_ && protocol_ == Protocol::tls &&
+        (is_judged || services_.secrets.has_secret_for(name, port))) {
+        co_await decrypt();
+        co_return co_await relay_http();
+    }
+    if (is_verified_ && protocol_ == Protocol::http &&
+        (is_judged || policies.inspection(name, port) == Inspection::require ||
+         services_.goes_through_company_proxy(destination_))) {
+        co_return co_await relay_http();
+    }
+    mode_ = Mode::spliced;
+    co_await dial(false);
+    co_await confirm_tunnel();
+    awaits_answer_ = false;
+    co_await join_streams(client_, upstream_.stream());
+    co_return false;
+}
+
+// Answers a CONNECT, once. From then on it is as if the client had dialled the destination.
+Task<> Flow::confirm_tunnel() {
+    if (entrance_ != Entrance::tunnel || std::exchange(is_confirmed_, true)) co_return;
+    protocol_ = Protocol::unknown;
+    co_await client_.write("HTTP/1.1 200 Connection established\r\n\r\n");
+}
+
+// Checks that the first bytes are TLS or HTTP for the name that was looked up. False if the
+// connection was never used.
+Task<bool> Flow::inspect() {
+    const auto is_required = [&] { return failed_inspection("").verdict == Verdict::deny; };
+    if (client_.input.empty()) {
+        const int patience = is_required() ? limits::first_byte_ms : limits::brief_wait_ms;
+        const bool spoke = co_await read_until(client_, after_ms(patience));
+        // Clients open connections that they turn out not to need. On other ports than the web's,
+        // one that has waited this long probably expected a greeting.
+        const bool is_web = destination_.port == 80 || destination_.port == 443;
+        const bool waited = after_ms(0) - started_ >= limits::brief_wait_ms;
+        if (!spoke && (!waited || (is_web && is_required()) || client_.is_aborted())) {
+            pending_line_.reset();
+            co_return false;
+        }
+    }
+    std::string problem;
+    try {
+        const std::string claimed = co_await read_claimed_name();
+        is_verified_ = accepts(claimed);
+        problem = asks_for(claimed);
+    } catch (const Error& error) {
+        problem = error.what();
+    }
+    client_.set_deadline(never);
+    if (is_verified_) co_return true;
+    // Audit mode notes that the connection would need "tcp:".
+    if (!is_required()) event_.kind = "tcp";
+    apply(failed_inspection(problem));
+    co_return true;
+}
+
+// The SNI or the Host. It stays in the client's input, with all that was read.
+Task<std::string> Flow::read_claimed_name() {
+    const std::string advice = fmt::format("add 'tcp:{}'", destination_.text());
+    if (client_.input.empty()) {
+        throw Error("the client sent nothing; if the server speaks first, {}", advice);
+    }
+    if (looks_like_tls(client_.input)) {
+        protocol_ = Protocol::tls;
+        event_.kind = "tls";
+        HelloReader hello;
+        for (size_t seen = 0;;) {
+            if (auto name = hello.feed(std::string_view(client_.input).substr(seen)))
+                co_return *name;
+            if (seen == 0) client_.set_deadline(after_ms(limits::handshake_ms));
+            seen = client_.input.size();
+            const bool more = co_await client_.read();
+            if (!more) throw Error("the client left before it named a server");
+        }
+    }
+    // In audit mode another protocol may follow, and must not lose its first bytes.
+    if (failed_inspection("").verdict == Verdict::deny) {
+        client_.set_deadline(after_ms(limits::handshake_ms));
+        co_await await_first_byte(client_);
+    }
+    if (!looks_like_http(client_.input)) {
+        protocol_ = Protocol::opaque;
+        throw Error("neither TLS nor HTTP/1; for other protocols, {}", advice);
+    }
+    protocol_ = Protocol::http;
+    event_.kind = "http";
+    RequestReader request;
+    co_await read_head(client_, request);
+    const std::string host = request_host(request.head());
+    // The filter gives such an HTTP/1.0 request the right Host.
+    co_return host.empty() ? destination_.name : host;
+}
+
+// Whether an SNI or a Host is the name that was looked up, or short for it. A short name with a dot
+// could also be a stranger's, served from the same public address, so it counts only in private.
+bool Flow::accepts(std::string_view claimed) {
+    const std::string name = canonical_name(claimed).value_or(std::string(claimed));
+    if (name == destination_.host()) return true;
+    const auto short_names = services_.launch.resolvers.short_names(destination_.name);
+    if (std::ranges::count(short_names, name) == 0) return false;
+    if (name.find('.') == std::string::npos) return true;
+    private_name_ = name;
+    if (services_.goes_through_company_proxy(destination_)) return false;
+    return !event_.address || !event_.address->is_public();
+}
+
+Task<> Flow::decrypt() {
+    mode_ = Mode::relayed;
+    auto session = services_.authority.accept_as(destination_.name);
+    awaits_answer_ = false;
+    client_tls_ = std::make_unique<TlsStream>(client_, std::move(session));
+    client_.set_deadline(after_ms(limits::handshake_ms));
+    co_await client_tls_->handshake();
+    protocol_ = Protocol::http;
+    awaits_answer_ = true;
+}
+
+Task<> Flow::dial(bool avoids_tunnel) {
+    is_busy_ = true;
+    const Upstream::Options options{
+        .first_family = family_,
+        .uses_tls = client_tls_ || entrance_ == Entrance::https_url,
+        .avoids_tunnel = avoids_tunnel,
+        .judge = [this](const Endpoint& target) { return judge_resolved(target); }};
+    std::exception_ptr failure;
+    try {
+        is_connected_ = co_await upstream_.connect(destination_, options);
+    } catch (const Error&) {
+        failure = std::current_exception();
+    }
+    if (upstream_.is_proxied()) event_.via = services_.launch.company_proxy->server.text();
+    if (const auto address = upstream_.address()) {
+        event_.address = address;
+        // Judged once more, since the policy may have changed meanwhile.
+        apply(judge_resolved({*address, destination_.port}));
+    }
+    if (failure) std::rethrow_exception(failure);
+    if (!is_connected_) throw Error("the policy changed while the server was dialled");
+}
+
+// The server is dialled only once there is a request that may go to it.
+Task<bool> Flow::relay_http() {
+    mode_ = Mode::relayed;
+    const bool is_encrypted = client_tls_ || entrance_ == Entrance::https_url;
+    event_.by_request = services_.policies().judges_requests(destination_.name, destination_.port);
+    // A secret goes only to the very name that it was granted for.
+    filter_.emplace(services_, destination_, entrance_, is_encrypted, event_,
+                    [this, is_encrypted](std::string_view host) {
+                        return is_encrypted ? host == destination_.name : accepts(host);
+                    });
+    HttpRelay relay(client(), *filter_, services_.network.executor);
+    if (client().input.empty()) client_.set_deadline(after_ms(limits::first_byte_ms));
+    awaits_answer_ = false;
+    const bool is_used = co_await await_first_byte(client());
+    client_.set_deadline(never);
+    if (!is_used) co_return false;
+    awaits_answer_ = true;
+    const bool is_admitted = co_await relay.admit_request();
+    if (is_admitted) {
+        co_await dial(entrance_ != Entrance::tunnel && !relay.request_may_upgrade());
+        try {
+            co_await relay.run(upstream_);
+        } catch (const Error&) {
+            awaits_answer_ = relay.owes_response();
+            throw;
+        }
+    }
+    const auto& refusal = filter_->refusal();
+    if (!refusal) co_return relay.has_request_for_another();
+    // What went before was allowed, and has a line of its own.
+    if (is_admitted) log(false);
+    pending_line_ = services_.log.expect();
+    const auto address = event_.address;
+    event_ = *refusal;
+    event_.address = address;
+    if (!event_.method.empty()) event_.status = forbidden;
+    throw Error("{}", event_.decision.reason);
+}
+
+// Tells the client, in its own protocol, that it was refused or that the server is out of reach.
+Task<> Flow::explain() {
+    const bool denied = !event_.decision.passes();
+    if (awaits_answer_ && denied && protocol_ == Protocol::unknown && client_.input.empty()) {
+        co_await read_until(client_, after_ms(limits::brief_wait_ms));
+        if (looks_like_tls(client_.input)) protocol_ = Protocol::tls;
+        if (looks_like_http(client_.input)) protocol_ = Protocol::http;
+    }
+    log(false);
+    if (!awaits_answer_ || (protocol_ != Protocol::tls && protocol_ != Protocol::http)) {
+        client_.abort();
+        co_return;
+    }
+    std::string answer = tls_alert(denied);
+    if (protocol_ == Protocol::http) {
+        answer = plain_response(
+            denied ? "403 Forbidden" : "502 Bad Gateway",
+            fmt::format("{} {}: {}", destination_.text(),
+                        denied ? "is refused by the egress policy" : "cannot be reached",
+                        denied ? event_.decision.reason : event_.error));
+    }
+    co_await answer_and_close(client(), std::move(answer));
+}
+
+Decision Flow::judge_destination() {
+    const auto& [name, address, port] = destination_;
+    if (!name.empty()) return services_.policies().judge_name(name, port);
+    return services_.policies().judge_address({address, port},
+                                              services_.local_addresses.contains(address));
+}
+
+Decision Flow::judge_resolved(const Endpoint& target) {
+    if (destination_.name.empty()) return {};
+    Decision decision = services_.policies().judge_resolved(
+        target, services_.local_addresses.contains(target.address));
+    if (!private_name_.empty() && target.address.is_public()) {
+        decision.tighten(failed_inspection(asks_for(private_name_)));
+    }
+    return decision;
+}
+
+Decision Flow::failed_inspection(std::string problem) const {
+    const Inspection inspection =
+        services_.policies().inspection(destination_.name, destination_.port);
+    if (inspection == Inspection::none) return {};
+    return {.verdict = inspection == Inspection::require ? Verdict::deny : Verdict::audit,
+            .reason = std::move(problem)};
+}
+
+Decision Flow::judge_again() {
+    const auto& [name, address, port] = destination_;
+    Decision decision = judge_destination();
+    if (is_connected_ && upstream_.address()) {
+        decision.tighten(judge_resolved({*upstream_.address(), port}));
+    }
+    if (mode_ == Mode::spliced && !name.empty()) {
+        // Of spliced HTTP, only the first request was seen.
+        if (!is_verified_ || protocol_ == Protocol::http ||
+            services_.policies().judges_requests(name, port)) {
+            decision.tighten(failed_inspection("the connection must now be inspected"));
+        }
+    }
+    if (filter_) decision.tighten(filter_->recheck());
+    for (const std::string& secret : event_.secrets) {
+        if (services_.secrets.is_live(secret)) continue;
+        decision.tighten(denial(fmt::format("the secret '{}' was revoked", secret)));
+    }
+    return decision;
+}
+
+void Flow::recheck() {
+    if (!pending_line_ || !event_.decision.passes()) return;
+    Decision decision = judge_again();
+    if (decision.passes()) return;
+    if (is_connected_) log(false);
+    pending_line_ = services_.log.expect();
+    decision.reason = "the policy has changed: " + decision.reason;
+    event_.decision = std::move(decision);
+    end();
+}
+
+void Flow::end() {
+    if (is_connected_ || !event_.decision.passes()) log(false);
+    if (filter_) filter_->note_status(0);
+    pending_line_.reset();
+    upstream_.abort();
+    client_.abort();
+}
+
+void Flow::tick() {
+    if (!is_connected_) return;
+    upstream_.socket()->release_idle_buffers();
+    if (!event_.open && after_ms(0) - started_ >= 1000) log(true);
+}
+
+// Throws if the decision, with those before it, is a denial.
+void Flow::apply(Decision decision) {
+    event_.decision.tighten(std::move(decision));
+    if (!event_.decision.passes()) throw Error("{}", event_.decision.reason);
+}
+
+Stream& Flow::client() {
+    return client_tls_ ? static_cast<Stream&>(*client_tls_) : client_;
+}
+
+void Flow::log(bool open) {
+    if (!pending_line_) return;
+    event_.open = open;
+    const TcpStream* server = event_.decision.passes() ? upstream_.socket() : nullptr;
+    event_.sent = server != nullptr ? server->bytes_written() : 0;
+    event_.received = server != nullptr ? server->bytes_read() : 0;
+    event_.duration_ms = after_ms(0) - started_;
+    services_.log.write(event_);
+    if (!open) pending_line_.reset();
+}
+
+}  // namespace stockade::egress
