@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstring>
 #include <memory>
+#include <set>
 
 #include "runtime/seccomp/bpf.hpp"
 #include "runtime/seccomp/cache.hpp"
@@ -95,6 +96,30 @@ void add_rule(const Context& context, const std::string& name, const Rule& rule)
 bool is_redundant(const Rule& rule, const Profile& profile) {
     return return_value(rule.action, rule.errno_ret) ==
            return_value(profile.default_action, profile.default_errno_ret);
+}
+
+// libseccomp's time grows with the square of the number of rules. A rule with conditions takes at
+// least one instruction, so a profile that is plainly too large is refused before it is compiled.
+void require_few_conditions(const Profile& profile) {
+    std::set<std::pair<std::string_view, std::vector<Condition>>> distinct;
+    const auto count = [&](std::string_view name, std::vector<Condition> conditions) {
+        distinct.emplace(name, std::move(conditions));
+        if (distinct.size() <= BPF_MAXINSNS) return;
+        throw Error(
+            "syscalls: more than {0} rules have conditions, and the kernel takes {0} instructions",
+            BPF_MAXINSNS);
+    };
+    for (const Rule& rule : profile.syscalls) {
+        if (rule.args.empty() || is_redundant(rule, profile)) continue;
+        const bool alternatives = has_alternatives(rule);
+        for (const std::string& name : rule.names) {
+            if (alternatives) {
+                for (const Condition& condition : rule.args) count(name, {condition});
+            } else {
+                count(name, rule.args);
+            }
+        }
+    }
 }
 
 // Returns the names that are unknown.
@@ -190,6 +215,7 @@ void append_program(std::vector<sock_filter>& program, const Context& context) {
 }
 
 Compiled build(const Profile& profile) {
+    require_few_conditions(profile);
     const Context context(
         seccomp_init(return_value(profile.default_action, profile.default_errno_ret)),
         seccomp_release);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <compare>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -39,6 +40,8 @@ struct Condition {
     Operator op = Operator::equal;
     std::uint64_t value = 0;
     std::uint64_t value_two = 0;
+
+    auto operator<=>(const Condition&) const = default;
 };
 
 struct Rule {

@@ -193,3 +193,15 @@ def test_notify_needs_an_agent_and_may_not_trap_write(bundle, tmp_path):
 def test_the_listener_path_is_ignored_without_a_notify_rule(bundle):
     bundle.linux["seccomp"] = profile(rule("sched_yield", "ERRNO"), listenerPath="/absent")
     assert bundle.output(call("sched_yield")) == "EPERM"
+
+
+def test_only_distinct_rules_count_towards_the_limit_on_conditions(bundle):
+    def denials(values):
+        return profile(*(rule("sched_yield", "ERRNO",
+                              args=[{"index": 0, "op": "SCMP_CMP_EQ", "value": value}])
+                         for value in values))
+
+    bundle.linux["seccomp"] = denials([1, 2] * 2500)
+    assert bundle.output(call("sched_yield", 2)) == "EPERM"
+    bundle.linux["seccomp"] = denials(range(20000))
+    bundle.refused("linux.seccomp.syscalls: more than 4096 rules have conditions")
