@@ -6,6 +6,7 @@
 #include "bundle/spec/decode.hpp"
 #include "bundle/validate/validate.hpp"
 #include "oci/extensions/extension.hpp"
+#include "oci/extensions/near_miss.hpp"
 #include "runtime/sys/clock.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/path.hpp"
@@ -121,6 +122,13 @@ void make_plan(const Settings& settings, const CreateRequest& request, const Pla
     prepared.plan = bundle::compile(spec, bundle::probe_host(spec), compiling);
     for (const auto& note : location.notes) {
         prepared.plan.notes.push_back({"cgroups", note.text, note.warn});
+    }
+    for (const auto& [key, value] : spec.annotations) {
+        if (const auto meant = intended_annotation(key)) {
+            prepared.plan.notes.push_back(
+                {"annotations",
+                 fmt::format("annotation {} has no effect (did you mean '{}'?)", key, *meant)});
+        }
     }
 
     jail::Root& root = prepared.plan.root.value();

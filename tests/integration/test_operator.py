@@ -188,3 +188,17 @@ def test_a_sandbox_starts_closed_and_leaves_a_mistake_for_its_containers(bundle,
     bundle.annotations[kind] = "sandbox"
     layers = bundle.runtime("inspect", bundle.start().id).stdout.splitlines()
     assert any(line.split()[:3] == ["egress", "yes", "none;"] for line in layers)
+
+
+@pytest.mark.parametrize("key, meant", [
+    ("stockade.egress", "egress"), ("io.stockad.egress", "egress"), ("IO.Stockade.Jail", "jail"),
+    ("stockade.io/landlock.app", "landlock"), ("io.stockade/snapshots", "snapshot"),
+    (" io.stockade.egres", "egress"), ("org.stockade.jail", "jail"),
+    ("fr.stockage.taille", None), ("kubernetes.io/egress-bandwidth", None)])
+def test_a_near_miss_of_our_prefix_gets_a_warning(bundle, runtime, key, meant):
+    bundle.annotations[key] = "none"
+    for result in bundle.run(["true"]), runtime("validate", bundle.path):
+        if meant:
+            assert f"{key} has no effect (did you mean 'io.stockade.{meant}'?)" in result.stderr
+        else:
+            assert result.stderr == ""
