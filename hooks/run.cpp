@@ -7,45 +7,17 @@
 #include <optional>
 
 #include "hooks/interrupts.hpp"
+#include "hooks/output.hpp"
 #include "runtime/sys/clock.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/process.hpp"
-#include "runtime/sys/text.hpp"
 #include "runtime/sys/undo.hpp"
 
 namespace stockade::hooks {
 namespace {
 
-// Keeps the last bytes of a hook's output, for the error message.
-class Tail {
-public:
-    explicit Tail(Fd pipe) : pipe_(std::move(pipe)) {}
-
-    FdRef pipe() const { return pipe_; }
-    std::string_view text() const { return text::trim(text_); }
-
-    void read_some() {
-        constexpr size_t kept = 1024;
-        char chunk[4096];
-        const ssize_t count = sys::retry([&] { return ::read(pipe_.get(), chunk, sizeof chunk); });
-        if (count <= 0) return pipe_.reset();
-        text_.append(chunk, count);
-        if (text_.size() > kept) text_.erase(0, text_.size() - kept);
-    }
-
-    // Does not wait for the end of the pipe: a daemon that the hook started may keep it open.
-    void drain() {
-        constexpr int pipe_pages = 16;
-        for (int i = 0; i < pipe_pages && pipe_ && sys::await_readable(pipe_, 0); ++i) read_some();
-    }
-
-private:
-    Fd pipe_;
-    std::string text_;
-};
-
-void await_end(const Hook& hook, const sys::Process& process, FdRef container, Tail& output,
+void await_end(const Hook& hook, const sys::Process& process, FdRef container, Output& output,
                const std::optional<Interrupts>& interrupts) {
     const std::int64_t deadline = sys::monotonic_ms() + hook.timeout_seconds.value_or(0) * 1000L;
     for (;;) {
@@ -61,7 +33,7 @@ void await_end(const Hook& hook, const sys::Process& process, FdRef container, T
                             {interrupts ? interrupts->fd().get() : -1, POLLIN, 0}};
         sys::check(sys::retry([&] { return ::poll(watched, std::size(watched), wait_ms); }),
                    "poll");
-        if (watched[0].revents != 0) return output.drain();
+        if (watched[0].revents != 0) return;
         if (interrupts && watched[3].revents != 0) interrupts->check();
         if (watched[1].revents != 0) throw Error("the container was killed meanwhile");
         if (watched[2].revents != 0) output.read_some();
@@ -70,29 +42,33 @@ void await_end(const Hook& hook, const sys::Process& process, FdRef container, T
 
 void execute(const Hook& hook, const Occasion& occasion) {
     std::optional<Interrupts> interrupts;
-    if (occasion.interruptible) interrupts.emplace();
+    // A container's seccomp profile may forbid signalfd.
+    if (!occasion.in_container) interrupts.emplace();
     // With a pipe, writing a large state would block until the hook reads it.
     const Fd input = sys::make_memory_file("state", occasion.state);
-    sys::Pipe pipe = sys::make_pipe();
+    Output output(occasion.in_container);
+    Fd writer = output.take_writer();
     const sys::Process process =
         sys::spawn({.path = hook.path,
                     .args = hook.args.empty() ? std::vector{hook.path} : hook.args,
                     .env = hook.env ? hook.env : occasion.default_env,
-                    .descriptors = {input, pipe.writer, pipe.writer},
+                    .descriptors = {input, writer, writer},
+                    .under_seccomp = occasion.in_container,
                     .new_session = true,
                     .directory = occasion.directory});
-    pipe.writer.reset();
+    writer.reset();
     Undo abort([&] {
         // Kill its children too. The process group id cannot be reused until the hook is reaped.
         ::kill(-process.pid(), SIGKILL);
         process.reap();
     });
-    Tail output(std::move(pipe.reader));
     await_end(hook, process, occasion.container, output, interrupts);
     abort.commit();
-    if (const int status = process.reap(); status != 0) {
-        throw Error("ended with {}{}{}", sys::describe_exit(status),
-                    output.text().empty() ? "" : ": ", output.text());
+    const int status = process.reap();
+    const std::string_view tail = output.finish();
+    if (status != 0) {
+        throw Error("ended with {}{}{}", sys::describe_exit(status), tail.empty() ? "" : ": ",
+                    tail);
     }
 }
 

@@ -15,7 +15,7 @@ struct Occasion {
     std::string directory;   // Where the hooks start; empty: where we are.
     std::optional<std::vector<std::string>> default_env;  // Absent: ours.
     FdRef container;            // A pidfd. If that process ends, the hook is killed.
-    bool interruptible = true;  // Not in the container, whose filter may forbid watching signals.
+    bool in_container = false;  // We are the container's process, so no signal interrupts a hook.
 };
 
 // Runs the hooks in order. The first that fails or is interrupted throws

@@ -63,7 +63,7 @@ void await_start(const Barrier& barrier) {
         context.supervisor = {};
         await_start(*barrier);
     }
-    context.supervision.before_launch();
+    context.supervision.before_launch(context.home);
     launch.execute(context);
 }
 

@@ -51,7 +51,8 @@ public:
     virtual void join_cgroups() const {}
     virtual void before_forking() const {}
     virtual void before_entering_root() const {}
-    virtual void before_launch() const {}
+    // `home` is "HOME=…" if that will be added to the program's environment, and otherwise empty.
+    virtual void before_launch(const std::string& /*home*/) const {}
 };
 
 }  // namespace stockade::jail

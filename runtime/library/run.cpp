@@ -103,7 +103,7 @@ private:
         if (reaper_) reaper_->start();
     }
 
-    void before_launch() const override {
+    void before_launch(const std::string& /*home*/) const override {
         if (has_terminal()) jail::fork_terminal_job();
     }
 

@@ -58,7 +58,7 @@ void arrange_descriptors(const Command& command, FdRef& report) {
                                 : copy_high(open_at(FdRef::cwd(), "/dev/null", O_RDWR)));
     }
     for (int i = 0; i < count; ++i) check(::dup2(sources[i], i), "copy a descriptor");
-    close_descriptors(count, {&moved_report, 1});
+    if (!command.under_seccomp) close_descriptors(count, {&moved_report, 1});
 }
 
 void execute(const Command& command, FdRef& report) {
@@ -163,23 +163,27 @@ Process fork_process(std::uint64_t clone_flags, FdRef cgroup) {
     // With CLONE_PARENT the child inherits our exit signal, and clone3 refuses another.
     args.exit_signal = (clone_flags & CLONE_PARENT) != 0 ? 0 : SIGCHLD;
     args.cgroup = cgroup ? cgroup.get() : 0;
-    long pid = ::syscall(SYS_clone3, &args, sizeof args);
-    if (pid < 0 && errno == ENOSYS && !cgroup) {
-        // Seccomp profiles return ENOSYS for clone3, since they cannot read its flags.
-        pid = ::syscall(SYS_clone, args.flags | SIGCHLD, nullptr, &pidfd, nullptr, nullptr);
-    }
+    // Only a cgroup needs clone3, which seccomp profiles deny since they cannot read its flags.
+    const long pid =
+        cgroup ? ::syscall(SYS_clone3, &args, sizeof args)
+               : ::syscall(SYS_clone, args.flags | SIGCHLD, nullptr, &pidfd, nullptr, nullptr);
     if (check(pid, "fork") == 0) return {};
     return {static_cast<pid_t>(pid), Fd(pidfd)};
 }
 
 Process spawn(const Command& command) {
     Pipe report = make_pipe();
-    // libc's fork, since a library's caller may have threads that hold the allocator's lock.
-    const pid_t pid = command.cgroup ? fork_process(0, command.cgroup).pid()
-                                     : check(::fork(), "fork for '{}'", command.path);
-    if (pid == 0) run_command(command, report.writer);
+    Process child;
+    if (command.cgroup || command.under_seccomp) {
+        child = fork_process(0, command.cgroup);
+        if (!child) run_command(command, report.writer);
+    } else {
+        // libc's fork, since a library's caller may have threads that hold the allocator's lock.
+        const pid_t pid = check(::fork(), "fork for '{}'", command.path);
+        if (pid == 0) run_command(command, report.writer);
+        child = Process::open(pid);
+    }
     report.writer.reset();
-    Process child = Process::open(pid);
     if (const std::string failure = read_all(report.reader, "a pipe"); !failure.empty()) {
         child.reap();
         throw_encoded_error(failure);

@@ -53,7 +53,7 @@ ProcessIdentity identify(pid_t pid);
 // Empty if that process has ended, even if it has not been reaped.
 Process find_process(const ProcessIdentity& identity);
 
-// Forks with clone3, so the caller must have no other thread. The child gets an empty Process,
+// Forks without libc, so the caller must have no other thread. The child gets an empty Process,
 // and must end in execve or _exit. It starts in `cgroup`, a v2 directory, if that is given.
 Process fork_process(std::uint64_t clone_flags = 0, FdRef cgroup = {});
 
@@ -64,6 +64,9 @@ struct Command {
     // The child's descriptors 0, 1, 2 and so on; it gets no other. An empty or missing one among
     // the first three is /dev/null.
     std::vector<FdRef> descriptors;
+    // Avoids pidfd_open and close_range, which a container's seccomp profile may predate. The
+    // caller must have no other thread, and the child inherits what is not close-on-exec.
+    bool under_seccomp = false;
     bool new_session = false;
     bool dies_with_us = true;
     std::string directory;  // Where it starts, if that exists; otherwise in our directory.

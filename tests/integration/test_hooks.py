@@ -138,6 +138,34 @@ def test_a_daemon_that_a_hook_leaves_does_not_hold_up_create(bundle, notes):
     os.kill(daemon, 9)
 
 
+@pytest.mark.parametrize("stage", STAGES)
+def test_a_hooks_child_can_print_after_the_hook_has_ended(bundle, notes, stage):
+    bundle.add_hook(stage, f"(until [ -e {notes}/go ]; do sleep 0.05; done;"
+                           f" seq 50000 && touch {notes}/printed) &")
+    container = bundle.start()
+    if stage == "poststop":
+        container.delete()
+    (notes / "go").touch()
+    eventually((notes / "printed").exists)
+
+
+def test_start_container_needs_no_recent_system_call(bundle):
+    recent = ["pidfd_open", "pidfd_send_signal", "clone3", "close_range", "openat2", "signalfd4"]
+    bundle.linux["seccomp"] = {"defaultAction": "SCMP_ACT_ALLOW",
+                               "syscalls": [{"names": recent, "action": "SCMP_ACT_KILL_PROCESS"}]}
+    bundle.add_hook("startContainer", "echo ran >/tmp/mark")
+    assert bundle.output("cat /tmp/mark") == "ran"
+    bundle.add_hook("startContainer", "exec sleep 3600", timeout=1)
+    bundle.run(["true"], check=False).assert_refused("did not finish within 1 s")
+
+
+@pytest.mark.parametrize("env, home", [([], "/home/user"), (["HOME=/set"], "/set")])
+def test_start_container_gets_the_programs_home(bundle, env, home):
+    bundle.process.update(user={"uid": 1000, "gid": 1000}, env=["PATH=/bin", *env])
+    bundle.add_hook("startContainer", "echo $HOME >/tmp/home")
+    assert bundle.output("cat /tmp/home") == home
+
+
 def test_forced_delete_ends_a_create_that_hangs_in_a_hook(bundle, runtime, background, notes):
     bundle.add_hook("createRuntime", f"touch {notes}/up; exec sleep 3600")
     create = background(runtime.popen("create", "-b", bundle.write(), id := new_id()))

@@ -81,11 +81,13 @@ public:
         run_inside("createContainer", hooks_.create_container, std::nullopt);
     }
 
-    void before_launch() const override {
+    void before_launch(const std::string& home) const override {
         if (hooks_.start_container.empty() || !prepared_.plan.program) return;
         Undo mark(
             [&] { sys::write_all(barrier->result, {&hook_failure_mark, 1}, file::result_fifo); });
-        run_inside("startContainer", hooks_.start_container, prepared_.plan.program->env);
+        std::vector<std::string> env = prepared_.plan.program->env;
+        if (!home.empty()) env.push_back(home);
+        run_inside("startContainer", hooks_.start_container, std::move(env));
         mark.commit();
     }
 
@@ -104,7 +106,7 @@ private:
         if (list.empty()) return;
         hooks::Occasion occasion = occasion_for(container_, stage, Status::created, ::getpid());
         occasion.directory.clear();
-        occasion.interruptible = false;
+        occasion.in_container = true;
         occasion.default_env = std::move(default_env);
         hooks::run(list, occasion);
     }
