@@ -81,6 +81,36 @@ void follow_init(Directory& v2, pid_t init) {
     if (sys::is_within(path, v2.path)) v2.path = std::move(path);
 }
 
+void move_process(const std::vector<Directory>& directories, pid_t pid) {
+    for (const Directory& directory : directories) {
+        sys::write_control(FdRef::cwd(), directory.file("cgroup.procs"), std::to_string(pid));
+    }
+}
+
+// Whether the cgroup and its ancestors allow the processes that entering it takes.
+bool has_room_for_setup(const Directory& pids) {
+    const auto read = [](const std::string& path, const char* file) {
+        return text::to_integer<std::int64_t>(
+            text::trim(try_read(sys::join_path(path, file)).value_or("")));
+    };
+    for (std::string path = pids.path; path != "/"; path = sys::parent_of(path)) {
+        const auto limit = read(path, "pids.max");
+        if (limit && read(path, "pids.current") > *limit - processes_during_setup) return false;
+    }
+    return true;
+}
+
+// systemd leaves idle mode only when it is given a weight, so it gets the one that is in force.
+void add_weight_after_idle(const Location& location, const std::vector<Setting>& settings,
+                           Resources& resources) {
+    if (!location.on_v2_host() || std::ranges::count(settings, "cpu.idle", &Setting::file) == 0)
+        return;
+    const Directory& directory = location.directories[0];
+    if (try_read(directory.file("cpu.idle")) != "0\n") return;
+    resources.unified.emplace_back("cpu.weight",
+                                   sys::read_file(FdRef::cwd(), directory.file("cpu.weight")));
+}
+
 }  // namespace
 
 void Entry::join() const {
@@ -117,10 +147,7 @@ void Cgroup::adopt(const Request& request, pid_t pid) {
     systemd::start_scope(location_, initial, pid);
     make_directories(request);
     // On v1, systemd moves the process only in the hierarchies that it manages.
-    if (location_.on_v2_host()) return;
-    for (const Directory& directory : location_.directories) {
-        sys::write_control(FdRef::cwd(), directory.file("cgroup.procs"), std::to_string(pid));
-    }
+    if (!location_.on_v2_host()) move_process(location_.directories, pid);
 }
 
 Entry Cgroup::entry(const std::vector<std::string>& subgroups, pid_t init) {
@@ -130,11 +157,19 @@ Entry Cgroup::entry(const std::vector<std::string>& subgroups, pid_t init) {
         if (init != 0 && subgroups.empty()) follow_init(targets[0], init);
         // We cannot move a process from a login session into the subtree of the user's systemd.
         if (location_.user_bus && !may_move_to(find_hierarchies().at(0), targets[0].path)) {
-            needs_adoption_ = true;
             attach_below_ = targets[0].path.substr(location_.directories[0].path.size());
-            return {};
         }
     }
+    // pids.max limits a fork but not a move, so a nearly full container can still be entered.
+    const auto is_full = [](const Directory& each) {
+        return each.governs("pids") && !has_room_for_setup(each);
+    };
+    if (init != 0 && std::ranges::any_of(targets, is_full)) {
+        join_after_fork_ = std::move(targets);
+        return {};
+    }
+    needs_adoption_ = attach_below_.has_value();
+    if (needs_adoption_) return {};
     Entry entry;
     for (const Directory& target : targets) {
         if (target.is_v2()) {
@@ -148,10 +183,15 @@ Entry Cgroup::entry(const std::vector<std::string>& subgroups, pid_t init) {
 }
 
 void Cgroup::attach(pid_t pid) const {
-    systemd::attach(location_, attach_below_, pid);
+    systemd::attach(location_, attach_below_.value_or(""), pid);
 }
 
-void Cgroup::add_to_resctrl(pid_t pid) const {
+void Cgroup::add_forked(pid_t pid) const {
+    if (!attach_below_) {
+        move_process(join_after_fork_, pid);
+    } else if (!join_after_fork_.empty()) {
+        attach(pid);
+    }
     if (location_.resctrl) resctrl::add(*location_.resctrl, pid);
 }
 
@@ -180,6 +220,7 @@ void Cgroup::update(Resources resources) const {
     // Write to the kernel first, since systemd accepts values that it then fails to write.
     apply_settings(location_, settings);
     if (!location_.unit.empty()) {
+        add_weight_after_idle(location_, settings, resources);
         systemd::update_scope(location_, resources);
         apply_settings(location_, settings);  // systemd has just written rounded values.
     }

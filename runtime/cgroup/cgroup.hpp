@@ -43,8 +43,9 @@ public:
     void adopt(const Request& request, pid_t pid);
     void attach(pid_t pid) const;
 
-    // Does nothing without linux.intelRdt.
-    void add_to_resctrl(pid_t pid) const;
+    // Call it for each jailed process once it is forked. Adds it to the resctrl group, and to the
+    // cgroups if pids.max left no room for the set-up child to enter them.
+    void add_forked(pid_t pid) const;
     // Applies the remaining limits, the device rules and the ownership.
     void finish(const Request& request) const;
     // Changes what `resources` sets, except devices. A failure puts the old values back.
@@ -70,7 +71,8 @@ private:
 
     Location location_;
     bool needs_adoption_ = false;
-    std::string attach_below_;  // The sub-cgroup that attach() moves a process to.
+    std::optional<std::string> attach_below_;  // The sub-cgroup that attach() moves a process to.
+    std::vector<Directory> join_after_fork_;
 };
 
 }  // namespace stockade::cgroup

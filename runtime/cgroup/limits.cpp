@@ -236,6 +236,12 @@ bool Setting::is_early() const {
            file.starts_with("cpu.rt_");
 }
 
+bool makes_idle(const Settings& settings) {
+    const auto last =
+        std::ranges::find(settings.rbegin(), settings.rend(), "cpu.idle", &Setting::file);
+    return last != settings.rend() && text::trim(last->value) == "1";
+}
+
 Settings v1_settings(const Resources& resources) {
     if (!resources.unified.empty()) refuse("unified", "needs a cgroup v2 host");
     check_memory(resources.memory);
@@ -268,6 +274,9 @@ Settings v2_settings(const Resources& resources) {
     add_v2_cpu(out, resources.cpu);
     add_common(out, resources, true);
     for (const auto& [file, value] : resources.unified) add_unified(out, file, value);
+    // An idle cgroup has no weight, and the kernel refuses to give it one.
+    if (makes_idle(out))
+        std::erase_if(out, [](const Setting& each) { return each.file == "cpu.weight"; });
     return out;
 }
 

@@ -25,6 +25,9 @@ std::vector<Setting> v1_settings(const Resources& resources);
 std::vector<Setting> v2_settings(const Resources& resources);
 std::vector<Setting> settings_for(const Resources& resources, const Location& location);
 
+// Whether the settings leave cpu.idle switched on.
+bool makes_idle(const std::vector<Setting>& settings);
+
 // A line for each limit that is asked for but that kernels no longer enforce.
 std::vector<std::string> obsolete_limits(const Resources& resources, bool v2);
 

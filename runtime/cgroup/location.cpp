@@ -48,6 +48,7 @@ void place_directories(const Request& request, Location& location) {
                    (!directory.is_v2() || may_move_to(hierarchy, directory.path));
         }
         if (!ours) directory.path = own_directory(hierarchy);
+        directory.existed = ours && ::access(directory.path.c_str(), F_OK) == 0;
         (ours ? location.directories : location.inherited).push_back(std::move(directory));
     }
 
@@ -73,7 +74,10 @@ void check_device_rules(const Request& request, Location& location) {
 void write_directories(json::Writer& out, const std::vector<Directory>& directories) {
     out.array([&] {
         for (const Directory& each : directories) {
-            out.object([&] { out.field("hierarchy", each.hierarchy).field("path", each.path); });
+            out.object([&] {
+                out.field("hierarchy", each.hierarchy).field("path", each.path);
+                if (each.existed) out.field("existed", true);
+            });
         }
     });
 }
@@ -81,7 +85,7 @@ void write_directories(json::Writer& out, const std::vector<Directory>& director
 Directory read_directory(json::Node node) {
     const json::Node path = node.required("path");
     if (!path.view().starts_with('/')) path.reject("must be absolute");
-    return {node["hierarchy"].string(), path.string()};
+    return {node["hierarchy"].string(), path.string(), node["existed"].boolean()};
 }
 
 }  // namespace

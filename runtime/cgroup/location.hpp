@@ -35,6 +35,7 @@ struct Request {
 struct Directory {
     std::string hierarchy;  // "cpu,cpuacct", "systemd", "unified"; empty on a v2 host.
     std::string path;
+    bool existed = false;  // It was there before the container, so a refused create leaves it.
 
     bool is_v2() const { return hierarchy.empty() || hierarchy == "unified"; }
     // Whether the limits of a controller, by its v1 name, are set here.

@@ -147,7 +147,9 @@ void Cgroup::destroy() const {
     if (token.empty()) {
         // Without a token no process of ours has run here, so a cgroup in use is someone else's.
         if (!location_.unit.empty() && !directories.empty()) systemd::stop_if_empty(location_);
-        for (const Directory& directory : directories) remove_cgroup(directory);
+        for (const Directory& directory : directories) {
+            if (!directory.existed) remove_cgroup(directory);
+        }
     } else if (token == location_.token) {
         if (!location_.unit.empty()) {
             kill_all(location_);

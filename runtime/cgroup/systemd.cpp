@@ -7,6 +7,7 @@
 #include "runtime/cgroup/unit_properties.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/log.hpp"
 #include "runtime/sys/process.hpp"
 #include "runtime/sys/self.hpp"
 #include "runtime/sys/text.hpp"
@@ -78,6 +79,24 @@ std::string call(const Location& location, const std::vector<std::string>& reque
     throw Error("systemd: {}", output.empty() ? sys::describe_exit(outcome.wait_status) : output);
 }
 
+// systemd refuses a whole request for one property that it does not know, and distributions
+// backport properties, so its version does not tell. The newest are dropped one at a time.
+void call_with_fallback(const Location& location, const char* verb,
+                        std::vector<Property> properties) {
+    for (;;) {
+        try {
+            call(location, {verb, location.unit}, properties);
+            return;
+        } catch (const Error& error) {
+            const auto newest = std::ranges::max_element(properties, {}, &Property::since_version);
+            if (newest == properties.end() || newest->since_version == 0) throw;
+            log::warn("the property {} needs systemd {}, so a reload may undo its setting ({})",
+                      newest->name, newest->since_version, error.what());
+            properties.erase(newest);
+        }
+    }
+}
+
 }  // namespace
 
 ScopeName scope_name(const std::string& cgroups_path, const std::string& id, bool user_bus) {
@@ -126,7 +145,7 @@ void start_scope(const Location& location, const Request& request, pid_t pid) {
     append(limit_properties(request.resources, v2));
     // On v2 systemd leaves our filter alone. On v1 it rewrites the list at each reload.
     if (!v2) append(device_properties(request.resources.devices));
-    call(location, {"start", location.unit}, properties);
+    call_with_fallback(location, "start", std::move(properties));
 
     const Directory* managed = location.find("systemd");
     if (managed != nullptr && !std::ranges::binary_search(processes_in(*managed), pid)) {
@@ -135,8 +154,14 @@ void start_scope(const Location& location, const Request& request, pid_t pid) {
 }
 
 void update_scope(const Location& location, const Resources& resources) {
-    const std::vector<Property> properties = limit_properties(resources, location.on_v2_host());
-    if (!properties.empty()) call(location, {"set", location.unit}, properties);
+    std::vector<Property> properties = limit_properties(resources, location.on_v2_host());
+    if (std::erase_if(properties, [](const Property& each) { return each.name == "OOMPolicy"; }) !=
+        0) {
+        log::warn(
+            "systemd cannot change a running scope's OOMPolicy, so a reload may undo "
+            "memory.oom.group");
+    }
+    if (!properties.empty()) call_with_fallback(location, "set", std::move(properties));
 }
 
 void attach(const Location& location, const std::string& subgroup, pid_t pid) {
@@ -149,7 +174,7 @@ void stop_scope(const Location& location) {
 
 void stop_if_empty(const Location& location) {
     const Directory* managed = location.find("systemd");
-    if (managed != nullptr && sys::status_at(FdRef::cwd(), managed->path) &&
+    if (managed != nullptr && !managed->existed && sys::status_at(FdRef::cwd(), managed->path) &&
         processes_in(*managed).empty()) {
         stop_scope(location);
     }

@@ -115,6 +115,16 @@ void add_setting(Properties& out, const Setting& setting, bool v2) {
         add_io_limits(out, setting);
     } else if (file == "io.bfq.weight" && text::to_integer<unsigned>(setting.other_value)) {
         out.push_back({"IOWeight", uint64(amount(setting, setting.other_value))});
+    } else if (file == "io.weight") {
+        // A line for one device has no property, and systemd leaves it alone.
+        const auto words = text::words(setting.value);
+        if (words.size() == 1 || (words.size() == 2 && words[0] == "default")) {
+            out.push_back({"IOWeight", uint64(amount(setting, words.back()))});
+        }
+    } else if (file == "memory.zswap.max") {
+        out.push_back({"MemoryZSwapMax", uint64(amount(setting, setting.value)), 253});
+    } else if (file == "memory.oom.group" && amount(setting, setting.value) != 0) {
+        out.push_back({"OOMPolicy", {"s", {"kill"}}, 253});
     }
 }
 
@@ -150,9 +160,10 @@ Property annotated_property(const std::string& name, const std::string& value) {
 
 Properties limit_properties(const Resources& resources, bool v2) {
     Properties out;
-    for (const Setting& setting : v2 ? v2_settings(resources) : v1_settings(resources)) {
-        add_setting(out, setting, v2);
-    }
+    const std::vector<Setting> settings = v2 ? v2_settings(resources) : v1_settings(resources);
+    for (const Setting& setting : settings) add_setting(out, setting, v2);
+    // systemd's word for idle is a weight of 0.
+    if (v2 && makes_idle(settings)) out.push_back({"CPUWeight", uint64(0), 252});
     const std::int64_t quota = resources.cpu.quota.value_or(0);
     const std::uint64_t period = resources.cpu.period.value_or(0);
     if (!v2 && (quota != 0 || period != 0)) add_quota(out, quota > 0 ? quota : infinity, period);

@@ -9,6 +9,7 @@ namespace stockade::cgroup::systemd {
 struct Property {
     std::string name;
     Variant value;
+    int since_version = 0;  // The first systemd that accepts it, if a supported host may be older.
 };
 
 // A limit that systemd has no property for is left out.

@@ -82,7 +82,14 @@ def test_a_frozen_cgroup_is_refused(bundle):
     (group := host.CGROUP_ROOT / pick("freezer", "") / name).mkdir()
     (group / pick("freezer.state", "cgroup.freeze")).write_text(pick("FROZEN", "1"))
     bundle.linux["cgroupsPath"] = f"/{name}"
-    bundle.refused("is frozen")
+    # On v1 the same path may also exist, and be idle, in another hierarchy.
+    (host.CGROUP_ROOT / pick("pids", "") / name).mkdir(exist_ok=True)
+    before = host.cgroups_named(name)
+    for _ in range(2):
+        bundle.refused("is frozen")
+        assert host.cgroups_named(name) == before
+    for directory in before:
+        directory.rmdir()
 
 
 def test_a_stopped_container_has_no_hold_on_the_next_user_of_its_cgroup(bundle):

@@ -121,6 +121,34 @@ def test_limits_that_systemd_has_no_property_for(system):
 
 
 @needs_systemd
+@pytest.mark.cgroup("v2")
+def test_idle_and_the_oom_group_survive_a_reload(system):
+    system.bundle.linux["resources"] = {"cpu": {"shares": 2, "idle": 1},
+                                        "unified": {"memory.oom.group": "1"}}
+    container = system.bundle.start()
+    system("daemon-reload")
+    assert [value(container, file) for file in ("cpu.idle", "memory.oom.group")] == ["1", "1"]
+    system.bundle.runtime("update", "--cpu-idle", "0", container.id)
+    system("daemon-reload")
+    assert [value(container, file) for file in ("cpu.idle", "cpu.weight")] == ["0", "100"]
+
+
+@needs_systemd
+@pytest.mark.cgroup("v2")
+def test_a_limit_applies_even_if_systemd_is_too_old_for_its_property(system):
+    system.bundle.linux["resources"] = {"cpu": {"idle": 1}, "unified": {"memory.zswap.max": "0"}}
+    container = system.bundle.start()
+    assert (value(container, "memory.zswap.max"), system.show("CPUWeight")) == ("0", "idle")
+    assert ("MemoryZSwapMax" in container.errors()) == (system.show("MemoryZSwapMax") == "")
+
+
+@needs_systemd
+def test_exec_enters_a_scope_that_has_no_free_pid(manager):
+    manager.bundle.linux["resources"] = {"pids": {"limit": 1}}
+    assert manager.unit in manager.bundle.start().exec(["cat", "/proc/self/cgroup"]).stdout
+
+
+@needs_systemd
 def test_annotations_become_properties(system):
     system.bundle.annotations.update({
         f"org.systemd.property.{name}": text for name, text in {

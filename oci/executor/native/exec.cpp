@@ -23,7 +23,7 @@ public:
     }
 
     void on_forked(const sys::Process& jailed) override {
-        container_.cgroup().add_to_resctrl(jailed.pid());
+        container_.cgroup().add_forked(jailed.pid());
     }
 
     void on_listener(const sys::Process& jailed, std::string_view filter, FdRef listener) override {

@@ -38,7 +38,7 @@ public:
     void on_forked(const sys::Process& init) override {
         container_.record().init = sys::identify(init.pid());
         container_.save();
-        container_.cgroup().add_to_resctrl(init.pid());
+        container_.cgroup().add_forked(init.pid());
         for (const auto& setup : prepared_.setups) setup->on_forked(container_, prepared_);
     }
 

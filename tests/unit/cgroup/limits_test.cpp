@@ -165,7 +165,13 @@ BOOST_AUTO_TEST_CASE(limits_as_unit_properties) {
          {R"("cpu":{"quota":12345,"period":100000,"cpus":"0-2,9"})",
           "CPUQuotaPeriodUSec t 100000; CPUQuotaPerSecUSec t 130000; AllowedCPUs ay 2 7 2"},
          {R"("pids":{"limit":0})", "TasksMax t 1"},
-         {R"("unified":{"memory.high":"2M","memory.oom.group":"1"})", "MemoryHigh t 2097152"},
+         {R"("unified":{"memory.high":"2M","memory.oom.group":"1"})",
+          "MemoryHigh t 2097152; OOMPolicy s kill"},
+         {R"("unified":{"memory.oom.group":"0","cpu.idle":"0"})", ""},
+         {R"("cpu":{"shares":1024,"idle":1})", "CPUWeight t 0"},
+         {R"("cpu":{"shares":1024,"idle":1},"unified":{"cpu.idle":"0"})", "CPUWeight t 100"},
+         {R"("unified":{"memory.zswap.max":"0","io.weight":"default 7\n8:0 9"})",
+          "MemoryZSwapMax t 0; IOWeight t 7"},
          {R"("unified":{"io.max":"8:0 riops=5"})", "IOReadIOPSMax a(st) 1 /dev/block/8:0 5"}});
     BOOST_CHECK_EQUAL(
         describe(systemd::limit_properties(resources(R"("cpu":{"shares":9,"quota":5000})"), false)),
