@@ -125,7 +125,8 @@ constexpr Examiner examiners[] = {
 // Init's folder in procfs; empty once it has ended.
 Fd open_process(const sys::Process& init) {
     if (!init) return {};
-    Fd folder = sys::open_if_exists(sys::open_procfs(), std::to_string(init.pid()), O_PATH);
+    const Fd proc = sys::open_procfs();
+    Fd folder = sys::open_if_exists(proc, sys::live_thread(proc, init.pid()), O_PATH);
     // While init lives its PID is not reused, so the folder cannot be another process's.
     return init.await_exit(0) ? Fd() : std::move(folder);
 }

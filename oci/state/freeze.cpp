@@ -8,6 +8,7 @@
 
 #include "runtime/sys/clock.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/procfs.hpp"
 #include "runtime/sys/text.hpp"
 #include "runtime/sys/undo.hpp"
 
@@ -134,7 +135,8 @@ std::vector<pid_t> processes_of(const Container& container) {
     if (has_cgroup(container)) return container.cgroup().pids();
     const sys::Process init = container.init();
     if (!init) return {};
-    const ino_t theirs = mount_namespace_of(std::to_string(init.pid()));
+    const Fd proc = sys::open_procfs();
+    const ino_t theirs = mount_namespace_of(sys::live_thread(proc, init.pid()));
     if (theirs == 0 || theirs == mount_namespace_of("self")) {
         throw Error(
             "the container has neither a cgroup nor a mount namespace to tell its processes");
@@ -143,7 +145,7 @@ std::vector<pid_t> processes_of(const Container& container) {
     for (const std::string& name :
          sys::list_directory(sys::open_directory(FdRef::cwd(), "/proc"))) {
         const auto pid = text::to_integer<pid_t>(name);
-        if (pid && mount_namespace_of(name) == theirs) pids.push_back(*pid);
+        if (pid && mount_namespace_of(sys::live_thread(proc, *pid)) == theirs) pids.push_back(*pid);
     }
     std::ranges::sort(pids);
     return pids;

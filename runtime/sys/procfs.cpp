@@ -5,6 +5,7 @@
 
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/log.hpp"
 #include "runtime/sys/path.hpp"
 #include "runtime/sys/text.hpp"
 
@@ -85,6 +86,25 @@ ino_t namespace_id(FdRef proc, std::string_view process, const NamespaceKind& ki
     const std::string link = read_link(proc, fmt::format("{}/ns/{}", process, kind.file));
     const size_t start = link.find('[') + 1;
     return number<ino_t>(std::string_view(link).substr(start, link.size() - start - 1));
+}
+
+std::string live_thread(FdRef proc, pid_t pid) {
+    const auto is_live = [&](const std::string& folder) {
+        char byte = 0;
+        return ::readlinkat(proc.get(), (folder + "/ns/mnt").c_str(), &byte, 1) >= 0;
+    };
+    std::string process = std::to_string(pid);
+    if (is_live(process)) return process;
+    try {
+        for (const std::string& id : list_directory(open_directory(proc, process + "/task"))) {
+            std::string thread = fmt::format("{}/task/{}", process, id);
+            if (is_live(thread)) return thread;
+        }
+    } catch (const SysError& error) {
+        // The process has gone, or is not ours to look at. The caller's next step finds that out.
+        log::debug("{}", error.what());
+    }
+    return process;
 }
 
 }  // namespace stockade::sys

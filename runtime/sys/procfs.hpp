@@ -44,4 +44,8 @@ inline constexpr NamespaceKind namespace_kinds[] = {
 // The number that identifies a namespace of `process`, which is a PID or "self".
 ino_t namespace_id(FdRef proc, std::string_view process, const NamespaceKind& kind);
 
+// The folder in `proc` that shows a process's namespaces and root: "PID", or "PID/task/TID" if its
+// main thread has exited and another has not.
+std::string live_thread(FdRef proc, pid_t pid);
+
 }  // namespace stockade::sys

@@ -7,6 +7,8 @@ import subprocess
 import pytest
 
 from harness import eventually, host, is_alive, process_status
+from harness.bundle import new_id
+from harness.cgroups import pick
 
 STATUS = ["cat", "/proc/self/status"]
 
@@ -122,3 +124,40 @@ def test_cpu_affinity_applies_to_exec_only(bundle):
     container = bundle.start()
     assert os.sched_getaffinity(container.pid) == set(cpus)
     assert host.parse_status(container.exec(STATUS).stdout)["Cpus_allowed_list"] == str(cpus[1])
+
+
+@pytest.mark.parametrize("limit", [1, 2, 3])
+def test_exec_needs_no_spare_pid_and_counts_towards_the_limit(bundle, limit):
+    bundle.linux["resources"] = {"pids": {"limit": limit}}
+    container = bundle.start()
+    assert (container.exec(["cat", "/proc/self/cgroup"]).stdout
+            == container.exec(["cat", "/proc/1/cgroup"]).stdout)
+    forked = container.exec("/bin/true && echo forked", check=False)
+    assert (forked.stdout == "forked\n") == (limit == 3)
+
+
+def test_exec_needs_no_spare_pid_in_the_pods_cgroup(bundle):
+    pod = host.CGROUP_ROOT / pick("pids", "") / new_id()
+    bundle.linux["cgroupsPath"] = f"/{pod.name}/{new_id()}"
+    container = bundle.start()
+    (pod / "pids.max").write_text("2")
+    assert container.exec(["echo", "in"]).stdout == "in\n"
+    container.delete()
+    for directory in host.cgroups_named(pod.name):
+        directory.rmdir()
+
+
+@pytest.mark.parametrize("kind", ["plain", "user namespace", "no mount namespace", "rootless"])
+def test_exec_after_the_main_thread_of_init_has_exited(request, kind):
+    bundle = request.getfixturevalue("rootless_bundle" if kind == "rootless" else "bundle")
+    bundle.config["hostname"] = "inside"
+    if kind == "user namespace":
+        bundle.use_user_namespace()
+    if kind == "no mount namespace":
+        bundle.drop_namespace("mount")
+        bundle.mounts = []
+    container = bundle.start(["probe", "leave-thread"])
+    eventually(lambda: not os.path.exists(f"/proc/{container.pid}/root"))
+    container.runtime("inspect", container.id)
+    assert container.exec("hostname; echo $$; ls /bin/probe").stdout.split() == [
+        "inside", "3", "/bin/probe"]

@@ -1,5 +1,6 @@
 // What a process can find out about itself.
 #include <fcntl.h>
+#include <pthread.h>
 #include <sched.h>
 #include <sys/personality.h>
 #include <sys/resource.h>
@@ -27,6 +28,16 @@ const probe::Command descriptors_command("descriptors", 0, [](char**) {
         if (::fcntl(fd, F_GETFD) >= 0) std::printf("%d\n", fd);
     }
     return 0;
+});
+
+// The main thread exits, and another one keeps the process alive.
+const probe::Command leave_thread_command("leave-thread", 0, [](char**) -> int {
+    const auto wait_for_ever = [](void*) -> void* {
+        for (;;) ::pause();
+    };
+    pthread_t thread{};
+    if (::pthread_create(&thread, nullptr, wait_for_ever, nullptr) != 0) return 1;
+    ::pthread_exit(nullptr);
 });
 
 const probe::Command scheduling_command("scheduling", 0, [](char**) {

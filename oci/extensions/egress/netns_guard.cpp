@@ -17,6 +17,7 @@
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/log.hpp"
 #include "runtime/sys/path.hpp"
+#include "runtime/sys/procfs.hpp"
 #include "runtime/sys/undo.hpp"
 
 namespace stockade::oci {
@@ -33,7 +34,7 @@ std::string text_of(const std::optional<egress::Policy>& policy) {
 }
 
 std::string netns_of(pid_t pid) {
-    return fmt::format("/proc/{}/ns/net", pid);
+    return fmt::format("/proc/{}/ns/net", sys::live_thread(sys::open_procfs(), pid));
 }
 
 bool has_firewall(const Container& container) {

@@ -77,14 +77,15 @@ bool expect_to_join(Context& context, const sys::NamespaceKind& kind, ino_t id) 
     return sys::namespace_id(context.proc, "self", kind) != id;
 }
 
-void join_by_path(const Plan& plan, Context& context) {
+void join_by_path(const std::vector<Namespaces::Existing>& all, const Plan& plan,
+                  Context& context) {
     struct Pending {
         const Namespaces::Existing* existing;
         Fd file;
     };
     // All are opened first, since joining one changes what the other paths mean.
     std::vector<Pending> pending;
-    for (const Namespaces::Existing& existing : plan.namespaces.join) {
+    for (const Namespaces::Existing& existing : all) {
         Fd file = open_namespace(existing, context);
         if (expect_to_join(context, kind_of(existing.type), sys::status_of(file).st_ino)) {
             pending.push_back({&existing, std::move(file)});
@@ -103,9 +104,24 @@ void join_by_path(const Plan& plan, Context& context) {
     }
 }
 
+// A pidfd stands for the main thread, which has no namespaces once it has exited.
+void enter_through_thread(const std::string& thread, const Plan& plan, Context& context) {
+    std::vector<Namespaces::Existing> all;
+    for (const sys::NamespaceKind& kind : sys::namespace_kinds) {
+        if ((plan.namespaces.enter & kind.flag) == 0) continue;
+        all.push_back({kind.flag, fmt::format("/proc/{}/ns/{}", thread, kind.file)});
+    }
+    join_by_path(all, plan, context);
+    // If the process is still there, its PID has not been reused, so the paths were its own.
+    if (context.supervision.running->await_exit(0)) throw Error("container not running");
+}
+
 void enter_running(const Plan& plan, Context& context) {
     const sys::Process& running = *context.supervision.running;
     const std::string pid = std::to_string(running.pid());
+    if (const std::string thread = sys::live_thread(context.proc, running.pid()); thread != pid) {
+        return enter_through_thread(thread, plan, context);
+    }
     int types = 0;
     for (const sys::NamespaceKind& kind : sys::namespace_kinds) {
         if ((plan.namespaces.enter & kind.flag) == 0) continue;
@@ -122,7 +138,7 @@ void join(const Plan& plan, Context& context) {
     if (context.supervision.running != nullptr) {
         enter_running(plan, context);
     } else {
-        join_by_path(plan, context);
+        join_by_path(plan.namespaces.join, plan, context);
     }
 }
 

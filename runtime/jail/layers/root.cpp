@@ -106,7 +106,8 @@ void switch_root(const Plan& plan, Context& context) {
 void adopt_running_root(const Plan& plan, Context& context) {
     const sys::Process* running = context.supervision.running;
     if (running != nullptr && (plan.namespaces.enter & CLONE_NEWNS) == 0) {
-        change_root(sys::open_at(context.proc, fmt::format("{}/root", running->pid()), O_PATH));
+        const std::string thread = sys::live_thread(context.proc, running->pid());
+        change_root(sys::open_at(context.proc, thread + "/root", O_PATH));
         if (running->await_exit(0)) throw Error("container not running");
     }
     context.root = open_current_root();
