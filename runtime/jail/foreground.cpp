@@ -89,6 +89,12 @@ void Foreground::restore_streams() {
     }
 }
 
+// Whether what the child writes to its terminal goes to a pipe or a file. A session leader's
+// redirected streams bypass its terminal.
+bool Foreground::output_is_captured() const {
+    return mode_ != Signals::to_session_leader && ::isatty(STDOUT_FILENO) == 0;
+}
+
 void Foreground::attach(Fd terminal) {
     block_signals();
     restore_streams();
@@ -104,6 +110,7 @@ void Foreground::attach(Fd terminal) {
     for (const int fd : {STDERR_FILENO, STDOUT_FILENO, STDIN_FILENO}) {
         if (::isatty(fd) == 1) own_terminal_ = FdRef(fd);
     }
+    if (output_is_captured()) sys::keep_plain_newlines(terminal_);
     if (!own_terminal_) return;
     sys::copy_terminal_size(own_terminal_, terminal_);
     // The erase key and the like. In the background we would copy the shell's own raw mode.
@@ -149,7 +156,8 @@ bool Foreground::claim_terminal() {
     if (own_terminal_.get() != STDIN_FILENO) return true;
     if (mode_ == Signals::to_session_leader && !is_foreground_job(own_terminal_)) return false;
     if (raw_mode_) return true;
-    raw_mode_.emplace(own_terminal_);
+    // A command that we are piped into may print the plain newlines on this terminal.
+    raw_mode_.emplace(own_terminal_, /*input_only=*/output_is_captured());
     // A background job gets no SIGWINCH.
     sys::copy_terminal_size(own_terminal_, terminal_);
     return true;

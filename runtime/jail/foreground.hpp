@@ -52,6 +52,7 @@ private:
     std::optional<int> reap_children(pid_t child);
     void stop_with(pid_t child);
     bool claim_terminal();
+    bool output_is_captured() const;
     void read_input();
     void write_input();
     bool copy_output(int stream);

@@ -36,10 +36,18 @@ void copy_terminal_size(FdRef from, FdRef to) {
     }
 }
 
-RawMode::RawMode(FdRef terminal) : terminal_(terminal) {
+void keep_plain_newlines(FdRef terminal) {
+    termios mode{};
+    check(::tcgetattr(terminal.get(), &mode), "read the terminal's mode");
+    mode.c_oflag &= ~tcflag_t{ONLCR};
+    check(::tcsetattr(terminal.get(), TCSANOW, &mode), "set the terminal's mode");
+}
+
+RawMode::RawMode(FdRef terminal, bool input_only) : terminal_(terminal) {
     check(::tcgetattr(terminal.get(), &saved_), "read the terminal's mode");
     termios raw = saved_;
     ::cfmakeraw(&raw);
+    if (input_only) raw.c_oflag = saved_.c_oflag;
     check(::tcsetattr(terminal.get(), TCSANOW, &raw), "put the terminal in raw mode");
 }
 

@@ -141,3 +141,10 @@ def test_the_foreground_outlasts_a_console_that_is_closed_and_reopened(bundle):
     bundle.process["terminal"] = True
     seen = bundle.output("exec <&- >&- 2>&-; sleep 0.3; exec >/dev/console; seq 50000")
     assert seen.split()[-1] == "50000"
+
+
+def test_captured_output_of_a_terminal_has_the_programs_own_line_ends(bundle):
+    program = ["printf", "one\\ntwo\\r\\n"]
+    assert bundle.start().exec(program, "--tty").stdout == "one\ntwo\r\n"
+    bundle.process["terminal"] = True
+    assert bundle.run(program).stdout == "one\ntwo\r\n"
