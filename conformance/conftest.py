@@ -17,7 +17,7 @@ from conformance.support.shell import IN_LANE, run
 
 PROJECT = Path(__file__).resolve().parent.parent
 # Each has a script in images/, and a fixture.
-IMAGES = ["conda", "debian", "docker", "guest", "release"]
+IMAGES = ["conda", "debian", "docker", "guest", "release", "systemd"]
 SCRATCH = pytest.StashKey[Path]()
 
 
@@ -157,6 +157,12 @@ def guest() -> Path:
 def release() -> Path:
     """The folder with the programs of the first release."""
     return images.location("release")
+
+
+@pytest.fixture(scope="session")
+def systemd() -> Path:
+    """The folder with the rootfs/ of an image that boots systemd. It is a cache: never write."""
+    return images.location("systemd")
 
 
 @pytest.fixture

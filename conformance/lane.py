@@ -133,7 +133,7 @@ def main() -> int:
                                             else [shlex.join(options.pytest)])
         boots = [(kernel, options.selinux, command) for kernel in options.kernel or KERNELS[:1]]
     else:
-        for name in "debian", "release":
+        for name in "debian", "release", "systemd":
             images.build(name)
         kernels = options.kernel or KERNELS
         boots = [(kernel, options.selinux, sessions(EVERYTHING)) for kernel in kernels]

@@ -10,7 +10,8 @@ struct Settings {
 
     std::string root;  // The folder of all containers' state.
     CgroupManager cgroup_manager = CgroupManager::cgroupfs;
-    bool rootless = false;        // Cgroups that we may not make are done without.
+    bool rootless = false;  // Cgroups that we may not make are done without.
+    bool has_log_file = false;
     std::string invoked_as;       // The last part of argv[0].
     std::string operator_config;  // Empty: the default one.
     std::string criu;             // Empty: the one on PATH.

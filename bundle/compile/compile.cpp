@@ -1,5 +1,6 @@
 #include "bundle/compile/compile.hpp"
 
+#include "bundle/compile/crun_annotations.hpp"
 #include "bundle/compile/needs.hpp"
 #include "bundle/compile/parts.hpp"
 #include "bundle/spec/kernel_names.hpp"
@@ -99,6 +100,7 @@ jail::Plan compile(const Spec& spec, const Host& host, const Options& options) {
     }
     if (spec.process) compile_process(spec, *spec.process, host, options, plan);
     compile_shared(linux, options, plan);
+    note_unsupported_annotations(spec, plan);
     return plan;
 }
 

@@ -21,6 +21,8 @@ struct Options {
     int preserved_descriptors = 0;
     std::string cache_dir;  // For seccomp filters; empty for none.
     std::vector<jail::CgroupView> cgroups;
+    // Warnings would appear in the program's own output, so routine ones are only reported.
+    bool shares_stderr = false;
 };
 
 // Throws if the config asks for what this host cannot apply.

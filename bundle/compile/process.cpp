@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "bundle/compile/crun_annotations.hpp"
 #include "bundle/compile/parts.hpp"
 #include "bundle/spec/words.hpp"
 #include "runtime/sys/text.hpp"
@@ -16,10 +17,12 @@ using sys::CapabilityMask;
 // Engines may run with a umask of 0, which a container should not inherit.
 constexpr mode_t default_umask = 0022;
 
-void note_ignored(jail::Plan& plan, std::string_view what, const std::vector<std::string>& names) {
+void note_ignored(jail::Plan& plan, std::string_view what, const std::vector<std::string>& names,
+                  bool warn) {
     if (names.empty()) return;
     plan.notes.push_back({.layer = "capabilities",
-                          .text = fmt::format("ignoring {}: {}", what, text::join(names, ", "))});
+                          .text = fmt::format("ignoring {}: {}", what, text::join(names, ", ")),
+                          .warn = warn});
 }
 
 CapabilityMask to_mask(const std::vector<std::string>& names, std::vector<std::string>& unknown) {
@@ -34,8 +37,10 @@ CapabilityMask to_mask(const std::vector<std::string>& names, std::vector<std::s
     return mask;
 }
 
-// The spec wants a warning, not an error, for whatever cannot be granted.
-void compile_capabilities(const Capabilities& asked, CapabilityMask grantable, jail::Plan& plan) {
+// The spec wants a warning, not an error, for whatever cannot be granted. Engines ask for such
+// capabilities as a matter of routine, but an unknown name is someone's mistake.
+void compile_capabilities(const Capabilities& asked, CapabilityMask grantable,
+                          const Options& options, jail::Plan& plan) {
     std::vector<std::string> unknown;
     sys::CapabilitySets& sets = plan.capabilities;
     sets = {.bounding = to_mask(asked.bounding, unknown),
@@ -45,7 +50,7 @@ void compile_capabilities(const Capabilities& asked, CapabilityMask grantable, j
             .ambient = to_mask(asked.ambient, unknown)};
     std::ranges::sort(unknown);
     unknown.erase(std::ranges::unique(unknown).begin(), unknown.end());
-    note_ignored(plan, "unknown capabilities", unknown);
+    note_ignored(plan, "unknown capabilities", unknown, true);
 
     const auto limit = [&](std::initializer_list<CapabilityMask*> masks, CapabilityMask allowed,
                            std::string_view what) {
@@ -54,7 +59,7 @@ void compile_capabilities(const Capabilities& asked, CapabilityMask grantable, j
             dropped |= *mask & ~allowed;
             *mask &= allowed;
         }
-        note_ignored(plan, what, sys::capability_names(dropped));
+        note_ignored(plan, what, sys::capability_names(dropped), !options.shares_stderr);
     };
     limit({&sets.bounding, &sets.effective, &sets.permitted, &sets.inheritable, &sets.ambient},
           grantable, "capabilities that the runtime does not have");
@@ -114,10 +119,18 @@ void compile_process(const Spec& spec, const Process& process, const Host& host,
     plan.no_new_privs = process.no_new_privileges;
     plan.user = {
         .uid = process.user.uid, .gid = process.user.gid, .groups = process.user.additional_gids};
+    if (keeps_original_groups(spec)) {
+        plan.user->keeps_groups = true;
+        plan.notes.push_back(
+            {.layer = "user",
+             .text = fmt::format("keeps the caller's groups, by {}", keep_groups_annotation),
+             .warn = false});
+    }
     if (process.capabilities) {
         const bool gains_all = spec.linux.has_namespace(CLONE_NEWUSER);
         compile_capabilities(*process.capabilities,
-                             gains_all ? host.kernel_capabilities : host.own_capabilities, plan);
+                             gains_all ? host.kernel_capabilities : host.own_capabilities, options,
+                             plan);
     }
     plan.program = compile_program(process, options);
 }

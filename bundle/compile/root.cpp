@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "bundle/compile/crun_annotations.hpp"
 #include "bundle/compile/parts.hpp"
 #include "bundle/spec/mount_options.hpp"
 #include "runtime/sys/error.hpp"
@@ -24,9 +25,14 @@ bool has_option(const MountOptions& options, std::string_view prefix) {
                                [&](std::string_view word) { return word.starts_with(prefix); });
 }
 
-std::string with_label(std::string data, const std::string& label) {
-    if (label.empty()) return data;
-    return fmt::format("{}{}context=\"{}\"", data, data.empty() ? "" : ",", label);
+// As with runc, a bind that lists any flag has only those that it lists, whatever its source has.
+// Kubernetes relies on it to run programs from a volume on a noexec disk.
+std::uint64_t unlisted_restrictions(const MountOptions& options) {
+    constexpr std::uint64_t restrictions = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID |
+                                           MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC |
+                                           MOUNT_ATTR_NOSYMFOLLOW;
+    const std::uint64_t listed = options.attributes.set | options.attributes.clear;
+    return options.kind == Kind::bind && listed != 0 ? restrictions & ~listed : 0;
 }
 
 // Many mounts share one instance of these filesystems, so a mount cannot set their SELinux context.
@@ -38,22 +44,25 @@ void note(const jail::Mount& mount, std::string_view text, jail::Plan& plan) {
     plan.notes.push_back({.layer = "mounts", .text = fmt::format("{}: {}", mount.origin, text)});
 }
 
-void compile_data(const Mount& mount, const MountOptions& parsed, const std::string& label,
-                  jail::Mount& out, jail::Plan& plan) {
+void compile_data(const Spec& spec, const Mount& mount, const MountOptions& parsed,
+                  const std::string& label_data, jail::Mount& out, jail::Plan& plan) {
     std::string data = text::join(parsed.data, ",");
     if (parsed.kind == Kind::bind) {
         if (!data.empty()) note(out, fmt::format("a bind mount ignores '{}'", data), plan);
         return;
     }
     const bool writable = (parsed.flags & MS_RDONLY) == 0;
-    if (parsed.kind == Kind::filesystem && mount.type == "mqueue" && writable) out.label = label;
+    if (parsed.kind == Kind::filesystem && mount.type == "mqueue" && writable) {
+        out.label = spec.linux.mount_label;
+    }
     const bool labelled = parsed.kind == Kind::filesystem && takes_label(mount.type) &&
                           !has_option(parsed, "context=");
-    out.data = labelled ? with_label(std::move(data), label) : std::move(data);
+    if (labelled && !label_data.empty()) data += (data.empty() ? "" : ",") + label_data;
+    out.data = std::move(data);
 }
 
 jail::Mount compile_mount(const Spec& spec, size_t index, const Options& options,
-                          jail::Plan& plan) {
+                          const std::string& label_data, jail::Plan& plan) {
     const Mount& mount = spec.mounts[index];
     const MountOptions parsed = parse_mount_options(mount);
     const bool is_new = parsed.kind == Kind::filesystem;
@@ -66,11 +75,13 @@ jail::Mount compile_mount(const Spec& spec, size_t index, const Options& options
         .type = mount.type,
         .flags = parsed.flags,
         .attributes = is_new ? jail::MountAttributes{} : parsed.attributes,
+        .lifted_attributes = unlisted_restrictions(parsed),
         .recursive_attributes = parsed.recursive_attributes,
         .propagation = parsed.propagation,
         .copy_up = is_tmpfs && parsed.copy_up,
-        .inherit_mode = is_tmpfs && !has_option(parsed, "mode=")};
-    compile_data(mount, parsed, spec.linux.mount_label, out, plan);
+        .inherit_mode = is_tmpfs && !has_option(parsed, "mode="),
+        .copy_symlink = parsed.copy_symlink};
+    compile_data(spec, mount, parsed, label_data, out, plan);
 
     if (parsed.id_map != MountOptions::IdMap::none) {
         out.id_mapping = {.maps = mount.mappings,
@@ -118,6 +129,7 @@ jail::Root::Entry choose_entry(const Linux& linux, const Options& options) {
 
 void compile_root(const Spec& spec, const Options& options, jail::Plan& plan) {
     const Linux& linux = spec.linux;
+    const std::string label_data = label_option(spec, options);
     jail::Root root{.path = host_path(spec.root.path, options),
                     .entry = choose_entry(linux, options),
                     .read_only = spec.root.readonly,
@@ -125,10 +137,10 @@ void compile_root(const Spec& spec, const Options& options, jail::Plan& plan) {
                     .cgroups = options.cgroups,
                     .read_only_paths = linux.readonly_paths,
                     .masked_paths = linux.masked_paths,
-                    .mask_data = with_label("", linux.mount_label)};
+                    .mask_data = label_data};
     root.mounts.reserve(spec.mounts.size());
     for (size_t i = 0; i < spec.mounts.size(); ++i) {
-        root.mounts.push_back(compile_mount(spec, i, options, plan));
+        root.mounts.push_back(compile_mount(spec, i, options, label_data, plan));
     }
     compile_devices(linux, root, plan);
     plan.root = std::move(root);

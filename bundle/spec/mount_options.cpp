@@ -51,6 +51,11 @@ constexpr std::string_view recursive_options[] = {
     "rnosymfollow", "rro",     "rrw",         "rstrictatime",   "rsuid",    "rsymfollow",
 };
 
+// Volume options that Podman and Buildah act on themselves, and that some versions then leave among
+// a bind's options. "O" is not here: ignoring it would let the container write to the source.
+constexpr std::string_view engine_options[] = {
+    "z", "Z", "U", "copy", "nocopy", "nocreate", "cached", "delegated", "consistent"};
+
 // Applies `word` to both forms of the mount's flags. False if it is not a switch.
 bool apply_switch(std::string_view word, unsigned long& flags, jail::MountAttributes& attributes) {
     for (const Switch& each : switches) {
@@ -109,6 +114,17 @@ void apply_option(std::string_view word, MountOptions& options) {
     }
 }
 
+// Takes the words that mean something only for a bind out of its data.
+void apply_bind_options(MountOptions& options) {
+    // Podman uses crun's name for it, and Buildah passes on the user's.
+    options.copy_symlink = std::erase_if(options.data, [](std::string_view word) {
+                               return word == "copy-symlink" || word == "no-dereference";
+                           }) != 0;
+    std::erase_if(options.data, [](std::string_view word) {
+        return std::ranges::count(engine_options, word) != 0;
+    });
+}
+
 }  // namespace
 
 MountOptions parse_mount_options(const Mount& mount) {
@@ -125,6 +141,7 @@ MountOptions parse_mount_options(const Mount& mount) {
         options.kind = remount;
     } else if ((options.flags & MS_BIND) != 0) {
         options.kind = bind;
+        apply_bind_options(options);
     } else if (mount.type == "cgroup") {
         options.kind = cgroup;
     }
@@ -163,6 +180,7 @@ std::vector<std::string> name_mount_options(const jail::Mount& mount) {
     }
     if (mount.id_mapping) names.emplace_back(mount.id_mapping->recursive ? "ridmap" : "idmap");
     if (mount.copy_up) names.emplace_back("tmpcopyup");
+    if (mount.copy_symlink) names.emplace_back("copy-symlink");
     return names;
 }
 

@@ -18,6 +18,7 @@ struct MountOptions {
     std::vector<unsigned long> propagation;
     IdMap id_map = IdMap::none;
     bool copy_up = false;
+    bool copy_symlink = false;
     std::vector<std::string_view> data;  // The other options. They point into the Mount.
 };
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "bundle/compile/crun_annotations.hpp"
 #include "bundle/spec/words.hpp"
 #include "runtime/sys/digest.hpp"
 #include "runtime/sys/file.hpp"
@@ -22,6 +23,9 @@ using Phrases = std::vector<std::string>;
 constexpr const char* protections_file = "stockade.json";
 constexpr int protections_format = 1;
 constexpr std::string_view label_prefix = "the security label ";
+
+// Stands for the unknown groups that run.oci.keep_original_groups keeps. No group has this id.
+constexpr auto callers_groups = static_cast<gid_t>(-1);
 
 template <class Range, class Value>
 bool contains(const Range& range, const Value& value) {
@@ -116,7 +120,9 @@ std::optional<std::string> first_lacking(const Protections::Details& saved,
         if (!contains(saved.phrases, phrase)) return phrase;
     }
     for (const gid_t group : saved.groups) {
-        if (!contains(wanted.groups, group)) return fmt::format("no membership of group {}", group);
+        if (contains(wanted.groups, group)) continue;
+        if (group == callers_groups) return "none of the caller's groups";
+        return fmt::format("no membership of group {}", group);
     }
     for (const jail::ResourceLimit& limit : wanted.limits) {
         const auto old = std::ranges::find(saved.limits, limit.name, &jail::ResourceLimit::name);
@@ -147,6 +153,7 @@ Protections Protections::of(const bundle::Spec& spec, Phrases of_extensions) {
     Phrases all = std::move(of_extensions);
     Details details;
     if (spec.process) add_process(*spec.process, all, details);
+    if (bundle::keeps_original_groups(spec)) details.groups = {callers_groups};
     if (spec.linux.seccomp) all.push_back("the seccomp profile " + digest_of(*spec.linux.seccomp));
     add_mounts(spec, all, details.phrases);
     add_namespaces(spec, all, details.phrases);

@@ -63,6 +63,7 @@ oci::Settings read_settings(const Arguments& globals, const std::string& program
     return {.root = std::move(root),
             .cgroup_manager = cgroup_manager(globals),
             .rootless = rootless == "auto" ? !host_root : rootless == "true",
+            .has_log_file = !globals.value("log").value_or("").empty(),
             .invoked_as = sys::base_name(program),
             .operator_config = globals.value("operator-config").value_or(""),
             .criu = globals.value("criu").value_or("")};

@@ -32,7 +32,8 @@ int exec(const Settings& settings, const Container& container, const bundle::Spe
                               .source = request.source,
                               .no_new_keyring = !container.record().has_keyring,
                               .preserved_descriptors = request.handover.preserved_descriptors,
-                              .cache_dir = filter_cache(settings)});
+                              .cache_dir = filter_cache(settings),
+                              .shares_stderr = !settings.has_log_file});
     const Policies policies = saved_policies(container);
     PreparedExec prepared{spec, init, status, std::move(plan)};
     for (const Extension* extension : all_extensions()) {

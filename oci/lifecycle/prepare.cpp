@@ -96,7 +96,12 @@ Prepared prepare(const Settings& settings, const CreateRequest& request) {
     CreateRequest activated = request;
     activated.handover.preserved_descriptors += pass_on_activation(spec);
     check_handover(activated.handover, spec.process && spec.process->terminal);
-    make_plan(settings, activated, {bundle_dir, source, filter_cache(settings)}, prepared);
+    make_plan(settings, activated,
+              {.bundle_dir = bundle_dir,
+               .source = source,
+               .cache_dir = filter_cache(settings),
+               .shares_stderr = !settings.has_log_file},
+              prepared);
     in_context(source + ": root.path",
                [&] { sys::open_at(FdRef::cwd(), prepared.record.rootfs, O_PATH | O_DIRECTORY); });
     return prepared;
@@ -117,7 +122,8 @@ void make_plan(const Settings& settings, const CreateRequest& request, const Pla
                               .no_pivot = request.no_pivot,
                               .no_new_keyring = request.no_new_keyring,
                               .preserved_descriptors = request.handover.preserved_descriptors,
-                              .cache_dir = options.cache_dir};
+                              .cache_dir = options.cache_dir,
+                              .shares_stderr = options.shares_stderr};
     for (auto& [name, path] : location.views()) compiling.cgroups.push_back({name, path});
     prepared.plan = bundle::compile(spec, bundle::probe_host(spec), compiling);
     for (const auto& note : location.notes) {

@@ -15,6 +15,7 @@ struct PlanOptions {
     std::string cache_dir;   // For seccomp filters; empty for none.
     // Off for `validate`, which is not told the cgroup driver that an engine would choose.
     bool locates_cgroup = true;
+    bool shares_stderr = false;  // Warnings would appear in the program's own output.
 };
 
 // Makes every decision about a container from `prepared.spec`, which is valid, and

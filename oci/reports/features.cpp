@@ -1,5 +1,6 @@
 #include "oci/reports/features.hpp"
 
+#include "bundle/compile/crun_annotations.hpp"
 #include "bundle/spec/mount_options.hpp"
 #include "bundle/spec/words.hpp"
 #include "oci/extensions/extension.hpp"
@@ -70,7 +71,9 @@ std::string features_document() {
             }
         });
         out.key("potentiallyUnsafeConfigAnnotations").array([&] {
-            out.value(annotation_prefix).value("org.systemd.property.");
+            out.value(annotation_prefix)
+                .value("org.systemd.property.")
+                .value(bundle::keep_groups_annotation);
         });
     });
     return out.line();

@@ -14,13 +14,13 @@ struct Message {
         go,  // The supervisor's reply to every request, perhaps with a descriptor.
 
         // Requests, after which the child waits.
-        need_maps,          // Write the child's id maps.
-        need_source,        // Open the path `text`, which the child may not access.
-        need_mapped_mount,  // Make the id-mapped mount number `value`.
-        need_overlay,       // Make the root's overlay.
-        listener,           // Take the listener of filter `text`: attached, or descriptor `value`.
-        mounted,            // Set the limits, and run the hooks.
-        confined,           // Every layer is applied.
+        need_maps,        // Write the child's id maps.
+        need_source,      // Open the path `text`, which the child may not access.
+        need_id_mapping,  // Map the ids of the attached tree, for mount number `value`.
+        need_overlay,     // Make the root's overlay.
+        listener,         // Take the listener of filter `text`: attached, or descriptor `value`.
+        mounted,          // Set the limits, and run the hooks.
+        confined,         // Every layer is applied.
 
         // Notifications, which get no reply.
         forked,    // The jailed process has PID `value`.

@@ -12,6 +12,9 @@ void harden(Plan& plan, std::string_view floor, std::string_view annotation) {
 
     plan.no_new_privs = true;
     plan.capabilities = {};
+    if (plan.root) {
+        for (Mount& mount : plan.root->mounts) mount.lifted_attributes = 0;
+    }
     seccomp::BuiltinOptions options;
     if (vmm && plan.program) {
         plan.program->launch_cookie = seccomp::random_cookie();

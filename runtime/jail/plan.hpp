@@ -63,11 +63,14 @@ struct Mount {
     std::string label;           // For the root of a filesystem that takes no context in `data`.
     unsigned long flags = 0;     // MS_* for mount(2); MS_REC makes a bind recursive.
     MountAttributes attributes;  // What the options change on a bind or cgroup mount.
+    // The restrictions of a bind's source that it loses, unless the kernel has locked them.
+    std::uint64_t lifted_attributes = 0;
     MountAttributes recursive_attributes;    // The same for a mount and all below it.
     std::vector<unsigned long> propagation;  // MS_SHARED and the like, each perhaps with MS_REC.
     std::optional<IdMapping> id_mapping;
     bool copy_up = false;       // A tmpfs that starts with the files that it covers.
     bool inherit_mode = false;  // A tmpfs that takes the mode of the directory that it covers.
+    bool copy_symlink = false;  // A bind whose source is a link makes the same link instead.
 };
 
 // One cgroup hierarchy as a `cgroup` mount shows it.
@@ -167,6 +170,7 @@ struct User {
     uid_t uid = 0;
     gid_t gid = 0;
     std::vector<gid_t> groups;
+    bool keeps_groups = false;  // The caller's supplementary groups stay, in place of `groups`.
 };
 
 struct Terminal {

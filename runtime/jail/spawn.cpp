@@ -2,7 +2,6 @@
 #include "runtime/jail/spawn.hpp"
 
 #include <sched.h>
-#include <sys/mount.h>
 
 #include <algorithm>
 #include <csignal>
@@ -35,15 +34,12 @@ Fd open_source(const sys::Process& child, const std::string& path) {
 }
 
 // Only the owner of the source's filesystem may map its ids, and the jail is not that.
-Fd make_mapped_mount(const sys::Process& child, const Mount& mount) {
+void map_ids(const sys::Process& child, const Mount& mount, FdRef tree) {
     using enum sys::Depth;
     const Mount::IdMapping& mapping = mount.id_mapping.value();
     const Fd user_namespace = mapping.maps.uids.empty() ? open_of(child, "ns/user", O_RDONLY)
                                                         : sys::make_user_namespace(mapping.maps);
-    Fd tree = sys::clone_tree(FdRef::cwd(), mount.source,
-                              (mount.flags & MS_REC) != 0 ? recursive : single);
     sys::set_id_mapping(tree, user_namespace, mapping.recursive ? recursive : single);
-    return tree;
 }
 
 void move_net_devices(const Plan& plan, const sys::Process& jailed) {
@@ -164,10 +160,10 @@ void Spawned::handle(const Child& child, Message& message) {
             return child.channel.send_go();
         case Kind::need_source:
             return child.channel.send_go(open_source(child.process, message.text));
-        case Kind::need_mapped_mount: {
+        case Kind::need_id_mapping: {
             const Mount& mount = plan_.root.value().mounts.at(message.value);
-            return child.channel.send_go(
-                in_context(mount.origin, [&] { return make_mapped_mount(child.process, mount); }));
+            in_context(mount.origin, [&] { map_ids(child.process, mount, message.attached); });
+            return child.channel.send_go();
         }
         case Kind::need_overlay:
             return child.channel.send_go(make_overlay(plan_.root.value().overlay.value()));

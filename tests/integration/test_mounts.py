@@ -134,13 +134,78 @@ def test_the_other_recursive_options(bundle, volume):
     assert flags <= set(table(bundle)["/data/inner"].options)
 
 
-def test_a_bind_keeps_the_restrictions_of_its_source(bundle, mount, tmp_path):
-    nosuid_nodev_noexec = 2 | 4 | 8
-    source = mount(tmp_path / "source", flags=nosuid_nodev_noexec)
-    bundle.mounts += [bind(source, "/kept", "ro"), bind(source, "/lifted", "exec")]
+RESTRICTIONS = {"nosuid", "nodev", "noexec"}
+
+
+@pytest.fixture
+def restricted(mount, tmp_path):
+    """A host mount with all of RESTRICTIONS."""
+    return mount(tmp_path / "restricted", flags=2 | 4 | 8)
+
+
+@pytest.mark.parametrize("options, expected", [
+    ([], RESTRICTIONS), (["rprivate", "rro"], RESTRICTIONS), (["rw"], set()),
+    (["ro", "nodev"], {"nodev"}), (["noatime"], set())])
+def test_a_bind_that_lists_a_flag_has_only_those_that_it_lists(bundle, restricted, options,
+                                                               expected):
+    bundle.mounts.append(bind(restricted, "/data", *options))
+    assert RESTRICTIONS & set(table(bundle)["/data"].options) == expected
+
+
+def test_a_hardened_bind_keeps_the_restrictions_of_its_source(bundle, restricted):
+    bundle.annotations["io.stockade.jail"] = "hardened"
+    bundle.mounts += [bind(restricted, "/kept", "ro"), bind(restricted, "/lifted", "exec")]
     mounts = table(bundle)
-    assert {"ro", "nosuid", "nodev", "noexec"} <= set(mounts["/kept"].options)
-    assert "noexec" not in mounts["/lifted"].options
+    assert {"ro", *RESTRICTIONS} <= set(mounts["/kept"].options)
+    assert RESTRICTIONS & set(mounts["/lifted"].options) == {"nosuid", "nodev"}
+
+
+def test_a_user_namespace_cannot_lift_the_restrictions_of_a_source(bundle, restricted):
+    bundle.use_user_namespace()
+    bundle.mounts.append(bind(restricted, "/data", "ro"))
+    assert {"ro", *RESTRICTIONS} <= set(table(bundle)["/data"].options)
+    bundle.mounts[-1]["options"].append("exec")
+    bundle.refused("mounts[4]", "not permitted")
+
+
+def test_the_words_that_engines_leave_on_a_bind_change_nothing(bundle, volume):
+    words = "z Z U copy nocopy nocreate cached delegated consistent".split()
+    bundle.mounts += [bind(volume, "/plain", "ro"), bind(volume, "/data", "ro", *words)]
+    mounts = table(bundle)
+    assert mounts["/data"].options == mounts["/plain"].options
+    assert bundle.run(["true"]).stderr == ""
+
+
+@pytest.mark.parametrize("word", ["r0", "RO", "readonly", "O"])
+def test_a_word_that_might_protect_a_binds_source_is_never_ignored(bundle, volume, word):
+    bundle.mounts.append(bind(volume, "/data", "Z", word))
+    bundle.refused(f"'{word}' is not an option of a bind mount")
+
+
+@pytest.mark.parametrize("word", ["copy-symlink", "no-dereference"])
+def test_a_link_can_be_copied_in_place_of_being_followed(bundle, volume, word):
+    (volume / "link").symlink_to(volume / "file")
+    bundle.mounts += [bind(volume / "link", "/new/link", word), bind(volume / "link", "/followed"),
+                      bind(volume / "file", "/file", word)]
+    for _ in range(2):
+        assert bundle.output("readlink /new/link; cat /followed /file").split("\n") == [
+            str(volume / "file"), "from the host" * 2]
+    bundle.mounts[4]["destination"] = "/etc/passwd"
+    bundle.refused("mounts[4]", "file exists")
+
+
+def test_a_user_namespace_on_the_hosts_network_sees_the_hosts_sysfs(bundle):
+    bundle.drop_namespace("network")
+    bundle.use_user_namespace()
+    assert bundle.output("ls /sys/class/net /sys/fs/cgroup").split() == [
+        "/sys/class/net:", *sorted(os.listdir("/sys/class/net")), "/sys/fs/cgroup:"]
+    assert all("ro" in each.options for path, each in table(bundle).items()
+               if path.startswith("/sys"))
+
+    bundle.mounts.append({"destination": "/sys/fs/cgroup", "type": "cgroup", "source": "cgroup"})
+    assert bundle.output("ls /sys/fs/cgroup") != ""
+    bundle.mounts[3]["options"].remove("ro")
+    bundle.refused("mounts[3]", "not permitted")
 
 
 def test_remount_changes_an_earlier_mount(bundle):
@@ -165,6 +230,18 @@ def test_an_id_mapped_mount_defaults_to_the_user_namespace(bundle, tmp_path):
     bundle.mounts += [bind(tmp_path / "source", "/mapped", "idmap"),
                       bind(tmp_path / "source", "/plain")]
     assert bundle.output("stat -c %u /mapped /plain").split() == ["0", "65534"]
+
+
+@pytest.mark.parametrize("user_namespace", [False, True])
+def test_an_id_mapped_bind_sees_what_an_earlier_entry_mounted(bundle, tmp_path, user_namespace):
+    (tmp_path / "source").mkdir()
+    (tmp_path / "source/file").touch()
+    if user_namespace:
+        bundle.use_user_namespace()
+    maps = [{"containerID": 0, "hostID": 100007 if user_namespace else 7, "size": 1}]
+    bundle.mounts += [bind(tmp_path / "source", "/stage"),
+                      {**bind("rootfs/stage", "/mapped"), "uidMappings": maps, "gidMappings": maps}]
+    assert bundle.output("stat -c %u /mapped/file") == "7"
 
 
 @pytest.mark.parametrize("option, inward, outward", [
@@ -222,6 +299,14 @@ def test_a_cgroup_mount_shows_the_containers_own_group(bundle, own_namespace):
     below = "$(cut -d: -f3- /proc/self/cgroup)" if cgroup_mode() == "v2" else "/pids"
     folder = f"/sys/fs/cgroup{below}"
     assert bundle.output(f"cd {folder}; cat pids.max; mkdir sub || echo ro").split() == ["77", "ro"]
+
+
+@pytest.mark.cgroup("hybrid")
+def test_a_cgroup_mount_leaves_out_the_unified_hierarchy(bundle):
+    """systemd would choose it, and fail to boot where it is read-only."""
+    bundle.mounts.append({"destination": "/sys/fs/cgroup", "type": "cgroup", "source": "cgroup"})
+    shown = bundle.output("ls /sys/fs/cgroup").split()
+    assert "pids" in shown and "unified" not in shown
 
 
 def test_the_default_devices_and_links(bundle):

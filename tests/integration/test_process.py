@@ -92,12 +92,16 @@ def test_a_user_keeps_only_ambient_capabilities(launch):
         "ambient": BIND}
 
 
-def test_capabilities_that_cannot_be_granted_are_warnings(launch):
+def test_capabilities_that_cannot_be_granted_are_warnings(launch, runtime, tmp_path):
     sets = {name: ["CAP_NOT_INVENTED", "CAP_KILL"] for name in SETS if name != "inheritable"}
     result = launch(["cat", "/proc/self/status"], capabilities=sets)
     held = masks(host.parse_status(result.stdout))
     assert (held["effective"], held["ambient"]) == (KILL, 0)
-    assert "CAP_NOT_INVENTED" in result.stderr and "CAP_KILL" in result.stderr
+    # Engines ask for ambient capabilities as a matter of routine, so that warning needs a log.
+    assert "CAP_NOT_INVENTED" in result.stderr and "CAP_KILL" not in result.stderr
+    runtime.flags.append(f"--log={tmp_path}/log")
+    launch(["true"], capabilities=sets)
+    assert "inheritable: CAP_KILL" in (tmp_path / "log").read_text()
 
 
 def test_rlimits_keep_all_64_bits(launch):

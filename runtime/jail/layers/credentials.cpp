@@ -130,8 +130,9 @@ void verify_capabilities(const Plan& plan, const sys::ThreadStatus& status) {
 constexpr Layer no_new_privs{"no-new-privs", [](const Plan& plan) { return plan.no_new_privs; },
                              forbid_new_privileges, verify_no_new_privs};
 
-constexpr Layer groups{"groups", [](const Plan& plan) { return plan.user.has_value(); }, set_groups,
-                       verify_groups};
+constexpr Layer groups{"groups",
+                       [](const Plan& plan) { return plan.user && !plan.user->keeps_groups; },
+                       set_groups, verify_groups};
 
 constexpr Layer user{"user", always, become_user, verify_user};
 

@@ -8,6 +8,7 @@
 #include "runtime/jail/layers/layers.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/mount_table.hpp"
 #include "runtime/sys/path.hpp"
 #include "runtime/sys/text.hpp"
 
@@ -74,7 +75,27 @@ void set_label(FdRef mounted, const std::string& label) {
                "set the label '{}'", label);
 }
 
-void mount_filesystem(const Mount& mount, Context& context) {
+// Only the owner of the network namespace may mount a new sysfs. The kernel lets us bind the host's
+// only with the mounts below it, so those are masked.
+void bind_host_sysfs(const Root& root, FdRef place, const Context& context) {
+    const std::vector<sys::MountInfo> host_mounts = sys::read_mount_table();
+    const Fd tree = clone_host_path(context, "/sys", recursive);
+    if (sys::filesystem_type(tree) != SYSFS_MAGIC) throw Error("the host's /sys is not a sysfs");
+    sys::set_propagation(tree, MS_PRIVATE | MS_REC);
+    sys::set_mount_attributes(
+        tree, MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC, 0,
+        recursive);
+    sys::attach_tree(tree, place);
+    for (const sys::MountInfo& each : host_mounts) {
+        if (!each.mount_point.starts_with("/sys/")) continue;
+        const Fd below =
+            sys::find_in_root(tree, each.mount_point.substr(std::size("/sys")), O_PATH);
+        if (!below || !S_ISDIR(sys::status_of(below).st_mode)) continue;
+        sys::mount_filesystem(context.proc, {"tmpfs", "tmpfs", read_only, root.mask_data}, below);
+    }
+}
+
+void mount_filesystem(const Root& root, const Mount& mount, Context& context) {
     const bool is_kernel_filesystem = mount.type == "proc" || mount.type == "sysfs";
     const bool existed =
         mount.inherit_mode && sys::find_in_root(context.root, mount.destination, O_PATH);
@@ -89,7 +110,13 @@ void mount_filesystem(const Mount& mount, Context& context) {
     // Later mounts and devices need their mount points made in it.
     const bool writable_for_now = mount.type == "tmpfs" && (mount.flags & read_only) != 0;
     if (writable_for_now) filesystem.flags &= ~read_only;
-    sys::mount_filesystem(context.proc, filesystem, place);
+    try {
+        sys::mount_filesystem(context.proc, filesystem, place);
+    } catch (const SysError& error) {
+        if (error.number() != EPERM || mount.type != "sysfs" || (mount.flags & read_only) == 0)
+            throw;
+        bind_host_sysfs(root, place, context);
+    }
     const bool has_content = mount.copy_up || !mount.label.empty();
     if (!has_content && !writable_for_now && !has_final_options(mount)) return;
 
@@ -109,8 +136,8 @@ void attach(FdRef tree, const MountAttributes& attributes, FdRef place) {
 
 // A copy of one of the host's shared mounts would pass our later mounts on to the host.
 void stop_propagation_to_host(const Root& root, const Mount& mount, FdRef tree) {
-    const bool shared_with_host = mount.id_mapping || (root.propagation & MS_SHARED) != 0 ||
-                                  root.entry == Root::Entry::chroot;
+    const bool shared_with_host =
+        (root.propagation & MS_SHARED) != 0 || root.entry == Root::Entry::chroot;
     const bool asked =
         std::ranges::any_of(mount.propagation, [](unsigned long flag) { return flag & MS_SHARED; });
     if (shared_with_host && !(asked && (root.propagation & MS_SHARED) != 0)) {
@@ -118,12 +145,42 @@ void stop_propagation_to_host(const Root& root, const Mount& mount, FdRef tree) 
     }
 }
 
+void lift_restrictions(FdRef tree, std::uint64_t attributes) {
+    try {
+        sys::set_mount_attributes(tree, 0, attributes, single);
+    } catch (const SysError& error) {
+        // In a user namespace the kernel locks the flags that the host's mounts have.
+        if (error.number() != EPERM) throw;
+    }
+}
+
+// Returns false if the source is not a symbolic link.
+bool copy_symlink(const Mount& mount, const Context& context) {
+    const Fd folder = open_host_path(context, sys::parent_of(mount.source));
+    const auto status = sys::status_at(folder, sys::base_name(mount.source));
+    if (!status || !S_ISLNK(status->st_mode)) return false;
+    const std::string target = sys::read_link(folder, sys::base_name(mount.source));
+    const Fd parent =
+        sys::make_directories_in_root(context.root, sys::parent_of(mount.destination));
+    const std::string name = sys::base_name(mount.destination);
+    // The root keeps the link, so a container that is started again finds it there.
+    const auto existing = sys::status_at(parent, name);
+    if (!existing || !S_ISLNK(existing->st_mode) || sys::read_link(parent, name) != target) {
+        sys::check(::symlinkat(target.c_str(), parent.get(), name.c_str()), "copy the link");
+    }
+    return true;
+}
+
 void bind(const Root& root, size_t index, Context& context) {
     const Mount& mount = root.mounts[index];
-    const Fd tree = mount.id_mapping
-                        ? context.request(Message::Kind::need_mapped_mount, static_cast<int>(index))
-                        : clone_host_path(context, mount.source,
-                                          (mount.flags & MS_REC) != 0 ? recursive : single);
+    if (mount.copy_symlink && copy_symlink(mount, context)) return;
+    const Fd tree =
+        clone_host_path(context, mount.source, (mount.flags & MS_REC) != 0 ? recursive : single);
+    if (mount.id_mapping) {
+        context.supervisor.send(Message::Kind::need_id_mapping, static_cast<int>(index), {}, tree);
+        context.supervisor.await_go();
+    }
+    lift_restrictions(tree, mount.lifted_attributes);
     stop_propagation_to_host(root, mount, tree);
     if (mount.destination == "/proc" && sys::filesystem_type(tree) != PROC_SUPER_MAGIC) {
         throw Error("only a proc filesystem may be on /proc");
@@ -160,6 +217,8 @@ void mount_cgroup_v1(const Root& root, const Mount& mount, FdRef place, const Co
     sys::mount_filesystem(context.proc, {"tmpfs", "tmpfs", mount.flags & ~read_only, data}, place);
     const Fd folder = sys::open_covering_mount(place);
     for (const CgroupView& view : root.cgroups) {
+        // systemd would choose a hybrid host's v2 hierarchy, which engines do not make writable.
+        if (view.name == "unified") continue;
         sys::make_directory(folder, view.name, 0755);
         bind_cgroup(root, mount, view, sys::open_at(folder, view.name, O_PATH | O_NOFOLLOW),
                     context);
@@ -197,7 +256,7 @@ void mount_all(const Plan& plan, Context& context) {
     for (size_t index = 0; index < root.mounts.size(); ++index) {
         const Mount& mount = root.mounts[index];
         try {
-            if (mount.kind == Mount::Kind::filesystem) mount_filesystem(mount, context);
+            if (mount.kind == Mount::Kind::filesystem) mount_filesystem(root, mount, context);
             if (mount.kind == Mount::Kind::bind) bind(root, index, context);
             if (mount.kind == Mount::Kind::cgroup) mount_cgroups(root, mount, context);
             if (mount.kind == Mount::Kind::remount) remount(mount, context);

@@ -179,6 +179,12 @@ BOOST_AUTO_TEST_CASE(the_mount_label_goes_on_filesystems_that_take_one) {
     BOOST_TEST(plan.root->mounts[3].data == "");
     BOOST_TEST(plan.root->mounts[3].label == "u:r:t:s0:c1,c2");
     BOOST_TEST(plan.root->mask_data == "context=\"u:r:t:s0:c1,c2\"");
+
+    const jail::Plan nested = plan_of(R"('linux': {'mountLabel': 'u:r:t:s0'},
+        'annotations': {'run.oci.mount_context_type': 'rootcontext'},
+        'mounts': [{'destination': '/a', 'type': 'tmpfs'}])",
+                                      host);
+    BOOST_TEST(nested.root->mounts[0].data == "rootcontext=\"u:r:t:s0\"");
 }
 
 BOOST_AUTO_TEST_CASE(no_device_is_made_in_a_bound_dev) {
