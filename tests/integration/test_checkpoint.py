@@ -5,6 +5,7 @@ import json
 import shutil
 import socket
 import subprocess
+from pathlib import Path
 
 import pytest
 from harness import Container, bind, eventually, host, syscalls, tmpfs
@@ -188,6 +189,87 @@ def test_a_restore_never_has_fewer_protections_than_its_config(counter):
         refuses_restore(counter, phrase)
         counter.config = json.loads(saved)
     restore(counter)
+
+
+def test_a_restore_never_keeps_privileges_that_its_config_takes_away(counter):
+    both = ["CAP_CHOWN", "CAP_KILL"]
+    sets = ["bounding", "effective", "permitted", "inheritable", "ambient"]
+    counter.process.update(capabilities={name: both for name in sets},
+                           rlimits=[{"type": "RLIMIT_NOFILE", "soft": 512, "hard": 1024}])
+    counter.process["user"]["additionalGids"] = [10, 20]
+    first = counter.start()
+    before = count(first)
+    counter.runtime("checkpoint", first.id)
+    saved = json.dumps(counter.config)
+
+    def refused(phrase, **fields):
+        counter.process.update(fields)
+        refuses_restore(counter, phrase)
+        counter.config = json.loads(saved)
+
+    for fewer in sets[1:]:
+        refused(f"no CAP_KILL in the {fewer} set",
+                capabilities={name: both[:1] if name == fewer else both for name in sets})
+    refused("no membership of group 20", user={"uid": 0, "gid": 0, "additionalGids": [10]})
+    for name, soft, hard in ("NOFILE", 511, 1024), ("NOFILE", 512, 1023), ("FSIZE", 1, 1):
+        refused(f"RLIMIT_{name} of at most {soft}:{hard}",
+                rlimits=[{"type": f"RLIMIT_{name}", "soft": soft, "hard": hard}])
+
+    # A config that allows more is no reason to refuse, and gives the processes nothing.
+    counter.grant("SETUID")
+    counter.process["user"]["additionalGids"].append(30)
+    counter.process["rlimits"][0]["soft"] = 1024
+    restored = restore(counter)
+    assert_goes_on(restored, before)
+    status = host.process_status(restored.pid)
+    assert (status["CapEff"], status["Groups"]) == ("0000000000000021", "10 20")
+
+
+def test_a_container_with_a_secret_is_restored_with_its_certificates(counter, tmp_path):
+    # The proxy needs the host's trust store, which the lane lacks. /etc is the session's own.
+    trusted = Path("/etc/ssl/certs/ca-certificates.crt")
+    trusted.parent.mkdir(parents=True, exist_ok=True)
+    if not trusted.exists():
+        subprocess.run(["openssl", "req", "-x509", "-subj", "/CN=test", "-nodes", "-newkey",
+                        "ed25519", "-keyout", tmp_path / "key", "-out", trusted], check=True)
+    (tmp_path / "token").write_text("value\n")
+    counter.runtime.set_operator_config({"logDir": str(tmp_path / "logs"), "secrets": {
+        "token": {"file": str(tmp_path / "token"), "header": "X-Key", "hosts": ["api.test"]}}})
+    counter.annotations[EGRESS] = "api.test secret=token"
+    first = counter.start()
+    before = count(first)
+    counter.runtime("checkpoint", first.id)
+    second = restore(counter)
+    assert_goes_on(second, before)
+    assert second.exec("tail -1 $SSL_CERT_FILE").stdout == "-----END CERTIFICATE-----\n"
+    assert second.exec("echo x >> $SSL_CERT_FILE", check=False).status != 0
+    assert "198.18." in second.exec("nslookup -type=a api.test 127.0.0.1").stdout
+
+
+def test_a_service_is_restored_with_its_notify_socket(counter, tmp_path):
+    runtime = counter.runtime
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind(str(tmp_path / "manager"))
+        manager.settimeout(host.PATIENCE)
+        service = {"NOTIFY_SOCKET": str(tmp_path / "manager")}
+        first = counter.create(env=service)
+        # `start` would not return before the service is ready.
+        with runtime.popen("start", first.id) as starting:
+            before = count(first)
+            starting.kill()
+        runtime("checkpoint", first.id)
+        refuses_restore(counter, "NOTIFY_SOCKET")
+
+        second = Container(counter, new_id())
+        with open(second.output_path, "w") as output, runtime.popen(
+                "restore", "--detach", "--bundle", counter.path, second.id, env=service,
+                stdout=output, stderr=output) as restoring:
+            eventually((runtime.root / second.id / "notify/notify.sock").exists, "the socket")
+            assert_goes_on(second, before)
+            with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as program:
+                program.sendto(b"READY=1", str(root_of(second) / "run/notify/notify.sock"))
+            assert manager.recv(64) == b"READY=1\n"
+            restoring.kill()
 
 
 def test_the_jail_profile_survives(counter):

@@ -89,6 +89,13 @@ std::unique_ptr<Setup> plan_create(Prepared& prepared) {
     return std::make_unique<NotifySetup>();
 }
 
+// Processes that were saved with the socket's mount cannot come back without it. The reverse works.
+CheckpointTerms checkpoint(const Container& container, const Policies&, CriuUse use) {
+    const std::vector<std::string> phrases{"a service manager's NOTIFY_SOCKET"};
+    if (container.record().notify_socket.empty()) return {.excluded = phrases};
+    return use == CriuUse::restore ? CheckpointTerms() : CheckpointTerms{.required = phrases};
+}
+
 std::unique_ptr<Readiness> listen_for_readiness(const Container& container) {
     if (container.record().notify_socket.empty()) return nullptr;
     return std::make_unique<Relay>(container);
@@ -101,8 +108,7 @@ extern constexpr Extension notify_extension{
     .plan_create = plan_create,
     // Only the first process reports that the service is ready.
     .plan_exec = nothing_for_exec,
-    // Its mount is in the plan, and so among those that a checkpoint keeps.
-    .checkpoint = nothing_for_checkpoint,
+    .checkpoint = checkpoint,
     .listen_for_readiness = listen_for_readiness,
 };
 
