@@ -10,7 +10,7 @@
 
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
-#include "runtime/sys/netlink_request.hpp"
+#include "runtime/sys/route_socket.hpp"
 
 // Messages are built with libnl's core alone. Its route library registers dozens of object
 // types before main, which every command would pay for.
@@ -18,60 +18,6 @@ namespace stockade::sys {
 namespace {
 
 using Request = NetlinkRequest;
-
-// A routing socket, which stays with the network namespace that it was opened in.
-class RouteSocket {
-public:
-    RouteSocket() : socket_(::nl_socket_alloc()) {
-        if (!socket_) throw std::bad_alloc();
-        // The default is to ask for each message's size first.
-        constexpr size_t largest_message = 32768;
-        ::nl_socket_set_msg_buf_size(socket_.get(), largest_message);
-        expect_ok(::nl_connect(socket_.get(), NETLINK_ROUTE), "open a routing socket");
-    }
-
-    // Sends a request, and returns the messages that answer it.
-    std::vector<std::string> ask(const Request& request, std::string_view operation) {
-        using Answers = std::vector<std::string>;
-        Answers answers;
-        const auto keep = [](nl_msg* message, void* list) -> int {
-            const nlmsghdr* header = ::nlmsg_hdr(message);
-            static_cast<Answers*>(list)->emplace_back(reinterpret_cast<const char*>(header),
-                                                      header->nlmsg_len);
-            return NL_OK;
-        };
-        ::nl_socket_modify_cb(socket_.get(), NL_CB_VALID, NL_CB_CUSTOM, keep, &answers);
-        expect_ok(::nl_send_auto(socket_.get(), request.get()), operation);
-        const bool dump = (::nlmsg_hdr(request.get())->nlmsg_flags & NLM_F_DUMP) == NLM_F_DUMP;
-        // A dump has its own end marker; anything else ends with an acknowledgement.
-        bool acknowledged = false;
-        const auto note = [](nl_msg*, void* flag) -> int {
-            *static_cast<bool*>(flag) = true;
-            return NL_STOP;
-        };
-        ::nl_socket_modify_cb(socket_.get(), NL_CB_ACK, NL_CB_CUSTOM, note, &acknowledged);
-        do {
-            expect_ok(::nl_recvmsgs_default(socket_.get()), operation);
-        } while (!dump && !acknowledged);
-        return answers;
-    }
-
-private:
-    struct Release {
-        void operator()(nl_sock* socket) const { ::nl_socket_free(socket); }
-    };
-
-    std::unique_ptr<nl_sock, Release> socket_;
-};
-
-nlmsghdr* header_of(std::string& message) {
-    return reinterpret_cast<nlmsghdr*>(message.data());
-}
-
-template <class Body>
-Body body_of(std::string& message) {
-    return *static_cast<const Body*>(::nlmsg_data(header_of(message)));
-}
 
 Request link_change(int index, bool up) {
     return {RTM_SETLINK, 0,

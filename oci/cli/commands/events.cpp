@@ -2,13 +2,13 @@
 #include <climits>
 
 #include "oci/cli/command.hpp"
-#include "oci/cli/quantities.hpp"
 #include "oci/state/container.hpp"
 #include "runtime/cgroup/oom_watch.hpp"
 #include "runtime/cgroup/statistics.hpp"
 #include "runtime/sys/clock.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/json_writer.hpp"
+#include "runtime/sys/quantities.hpp"
 
 namespace stockade::cli {
 namespace {
@@ -48,7 +48,7 @@ void follow(const Container& container, const sys::Process& init, std::int64_t i
 
 int events(const oci::Settings& settings, const Arguments& arguments) {
     const std::string interval = arguments.value("interval").value_or("5s");
-    const std::int64_t interval_ms = parse_duration_ms(interval).value_or(0);
+    const std::int64_t interval_ms = text::parse_duration_ms(interval).value_or(0);
     if (interval_ms == 0) {
         throw Error("--interval: '{}' is not a time above zero, such as 5s or 500ms", interval);
     }

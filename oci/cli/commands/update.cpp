@@ -1,9 +1,9 @@
 #include "bundle/spec/decode.hpp"
 #include "oci/cli/command.hpp"
-#include "oci/cli/quantities.hpp"
 #include "oci/lifecycle/control.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/log.hpp"
+#include "runtime/sys/quantities.hpp"
 
 namespace stockade::cli {
 namespace {
@@ -34,7 +34,7 @@ std::optional<std::int64_t> bytes(const Arguments& arguments, std::string_view n
     const auto written = arguments.value(name);
     if (!written) return std::nullopt;
     if (written == "-1") return -1;
-    const auto size = parse_bytes(*written);
+    const auto size = text::parse_bytes(*written);
     if (!size) throw Error("--{}: '{}' is not a size such as 512m, or -1", name, *written);
     return size;
 }

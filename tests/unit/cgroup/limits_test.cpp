@@ -3,12 +3,12 @@
 #include <boost/test/unit_test.hpp>
 
 #include "bundle/spec/decode.hpp"
-#include "oci/cli/quantities.hpp"
 #include "runtime/cgroup/devices.hpp"
 #include "runtime/cgroup/systemd.hpp"
 #include "runtime/cgroup/unit_properties.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/mount_table.hpp"
+#include "runtime/sys/quantities.hpp"
 #include "runtime/sys/text.hpp"
 #include "tests/unit/support/errors.hpp"
 
@@ -241,7 +241,7 @@ BOOST_AUTO_TEST_CASE(scope_names) {
 
 BOOST_AUTO_TEST_CASE(quantities) {
     const auto shown = [](auto number) { return number ? std::to_string(*number) : "none"; };
-    check_table([&](const char* input) { return shown(cli::parse_bytes(input)); },
+    check_table([&](const char* input) { return shown(text::parse_bytes(input)); },
                 {{"9223372036854775807", "9223372036854775807"},
                  {"1.5k", "1536"},
                  {"2 MiB", "2097152"},
@@ -250,7 +250,7 @@ BOOST_AUTO_TEST_CASE(quantities) {
                  {"1x", "none"},
                  {"m", "none"},
                  {"99999999p", "none"}});
-    check_table([&](const char* input) { return shown(cli::parse_duration_ms(input)); },
+    check_table([&](const char* input) { return shown(text::parse_duration_ms(input)); },
                 {{"1m30.5s", "90500"}, {"1ns", "1"}, {"5", "none"}, {"-1s", "none"}, {"", "none"}});
 }
 

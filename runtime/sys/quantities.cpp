@@ -1,4 +1,4 @@
-#include "oci/cli/quantities.hpp"
+#include "runtime/sys/quantities.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -7,7 +7,7 @@
 
 #include "runtime/sys/text.hpp"
 
-namespace stockade::cli {
+namespace stockade::text {
 namespace {
 
 constexpr std::string_view numerals = "0123456789.";
@@ -62,4 +62,4 @@ std::optional<std::int64_t> parse_duration_ms(std::string_view written) {
     return static_cast<std::int64_t>(std::ceil(total));
 }
 
-}  // namespace stockade::cli
+}  // namespace stockade::text
