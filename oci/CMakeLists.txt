@@ -11,16 +11,18 @@ set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS
 # Each module may include only those that it USES, and so only those above it here.
 stockade_module(settings FOLDERS . USES stockade_sys)
 stockade_module(state FOLDERS state USES stockade_bundle stockade_settings)
+stockade_module(jail_command FOLDERS jail USES stockade_library)
 # Only the commands may name an extension. All else reaches them through their table.
 stockade_module(extensions FOLDERS extensions
   PRIVATE_FOLDERS extensions/hardened extensions/landlock extensions/egress extensions/snapshot
     extensions/notify
-  USES stockade_state PRIVATE_USES stockade_egress stockade_library stockade_snapshot)
+  USES stockade_state PRIVATE_USES stockade_egress stockade_jail_command stockade_library
+    stockade_snapshot)
 stockade_module(checkpoint FOLDERS checkpoint USES stockade_criu stockade_extensions)
 stockade_module(executor FOLDERS executor executor/native USES stockade_checkpoint)
 stockade_module(lifecycle FOLDERS lifecycle USES stockade_executor)
 stockade_module(reports FOLDERS reports reports/engines USES stockade_library stockade_lifecycle)
-stockade_module(cli FOLDERS cli cli/commands USES stockade_reports
+stockade_module(cli FOLDERS cli cli/commands USES stockade_jail_command stockade_reports
   FRIEND_OF stockade_extensions)
 
 add_executable(stockade cli/main.cpp)

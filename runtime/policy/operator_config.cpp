@@ -61,9 +61,12 @@ std::string decode_choice(const json::Node& node, std::span<const std::string_vi
 
 void decode_profiles(const json::Node& profiles, std::span<const std::string_view> keys,
                      OperatorConfig& config) {
+    std::vector<std::string_view> known(keys.begin(), keys.end());
+    known.emplace_back("flags");
     for (const json::Node& profile : profiles.members()) {
         const std::string name = name_of_member(profile);
-        profile.allow_only(keys);
+        profile.allow_only(known);
+        profile["flags"].strings();  // For `stockade jail`, which reads them itself.
         for (const std::string_view key : keys) {
             if (auto written = decode_policy(profile[key], config.path)) {
                 config.profiles.push_back({name, std::string(key), std::move(*written)});

@@ -15,7 +15,7 @@ pytest.register_assert_rewrite("harness")
 
 from harness import RUNTIME, UNPRIVILEGED, Bundle, Runtime, host, leftovers  # noqa: E402
 from harness.bundle import BUSYBOX  # noqa: E402
-from harness.jail import Jail  # noqa: E402
+from harness.jail import Jail, Project  # noqa: E402
 from harness.runtime import SUBORDINATE_IDS  # noqa: E402
 
 WORK = pytest.StashKey()
@@ -200,3 +200,10 @@ def jail(request, root):
     """Runs the test twice: with that jail, and with one of an unprivileged user."""
     name = "runtime" if request.param == "root" else "rootless_runtime"
     return Jail(request.getfixturevalue(name))
+
+
+@pytest.fixture(params=["root", "rootless"])
+def project(request, root):
+    """`stockade jail --project` around the host's programs, as root and as an unprivileged user."""
+    name = "runtime" if request.param == "root" else "rootless_runtime"
+    return Project(request.getfixturevalue(name))

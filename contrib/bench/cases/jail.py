@@ -1,7 +1,8 @@
-"""`stockade jail` against bubblewrap, with the same namespaces and binds."""
+"""`stockade jail` against bubblewrap, with the same namespaces and mounts."""
 
 import os
 import shutil
+import subprocess
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,10 @@ from pathlib import Path
 from contrib.bench.harness import Bench, spawn
 
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+PROGRAM = ["/usr/bin/echo"]
+# What the jail does unasked, but for its seccomp filter, which bubblewrap goes without.
+IMPLIED = ["--unshare-ipc", "--unshare-net", "--unshare-pid", "--new-session",
+           "--die-with-parent", "--cap-drop", "ALL"]
 
 
 def measure(bench: Bench) -> None:
@@ -20,12 +25,6 @@ def measure(bench: Bench) -> None:
     stockade = shutil.copy(bench.ours.path, bench.scratch / "stockade-jail")
     binds = [word for path in ("/usr", "/lib", "/lib64") if os.path.exists(path)
              for word in ("--ro-bind", path, path)]
-    shared = [*binds, "--tmpfs", "/tmp", "--proc", "/proc", "--", "/usr/bin/echo"]
-    # What the jail does unasked, but for its seccomp filter, which bubblewrap goes without.
-    implied = ["--unshare-ipc", "--unshare-net", "--unshare-pid", "--new-session",
-               "--die-with-parent", "--cap-drop", "ALL",
-               *(word for name in ("null", "zero", "urandom")
-                 for word in ("--dev-bind", f"/dev/{name}", f"/dev/{name}"))]
     others = children()
 
     def await_children() -> None:
@@ -37,21 +36,50 @@ def measure(bench: Bench) -> None:
         run(words)
         await_children()
 
-    def race(who: str, *prefix: str) -> None:
-        commands = {"bubblewrap": [*prefix, bubblewrap, *implied, *shared],
-                    bench.ours.name: [*prefix, str(stockade), "jail", "--strict", *shared]}
+    def race(what: str, prefix: list[str], ours: list[str]) -> None:
+        command = [*prefix, str(stockade), "jail", *ours, "--"]
+        commands = {"bubblewrap": [*prefix, bubblewrap, *IMPLIED, *same_mounts(command), *PROGRAM],
+                    bench.ours.name: [*command, *PROGRAM]}
 
         def jobs(job: Callable[[list[str]], object]) -> dict[str, Callable[[], object]]:
             return {name: partial(job, words) for name, words in commands.items()}
 
         for title, job in ("the program runs", start), ("the command returns", run):
-            bench.compare(f"`jail` {who}, until {title}", jobs(job), cpu=False,
+            bench.compare(f"{what}, until {title}", jobs(job), cpu=False,
                           before=lambda _: await_children())
         await_children()
-        bench.compare(f"`jail` {who}, until nothing is left", jobs(finish))
+        bench.compare(f"{what}, until nothing is left", jobs(finish))
 
-    race("as root")
-    race("rootless", *NOBODY)
+    home = bench.scratch / "home"
+    for who, user, switch in ("as root", "0", []), ("rootless", "65534", NOBODY):
+        race(f"`jail` {who}", switch, ["--strict", *binds, "--tmpfs", "/tmp", "--proc", "/proc"])
+        spawn("git", "init", "-q", home / "project")
+        spawn("chown", "-R", f"{user}:{user}", home)
+        race(f"`jail --project` {who}",
+             [*switch, "env", "--chdir", str(home / "project"), f"HOME={home}"], ["--project"])
+        shutil.rmtree(home)
+
+
+def same_mounts(command: list[str]) -> list[str]:
+    """bubblewrap's flags for the mounts and links that a jail has."""
+    flags = ["--dev", "/dev"]
+    script = "cat /proc/self/mountinfo; echo; find / -maxdepth 1 -type l -printf '%l %p\\n'"
+    table, links = (subprocess.check_output([*command, "/usr/bin/sh", "-c", script], text=True)
+                    .split("\n\n"))
+    for line in table.splitlines():
+        source, target, options = line.split()[3:6]
+        kind = line.split(" - ")[1].split()[0]
+        if target == "/" or target.startswith("/dev/"):
+            continue
+        if kind == "proc":
+            flags += ["--proc", target]
+        elif kind == "tmpfs" and source == "/":
+            flags += ["--tmpfs", target]
+        else:
+            # .git/commondir exists only while the jail runs, so bubblewrap is spared that one.
+            flags += ["--ro-bind-try" if options.startswith("ro") else "--bind",
+                      os.devnull if source == "/null" else target, target]
+    return flags + [word for line in links.splitlines() for word in ("--symlink", *line.split())]
 
 
 def start(words: list[str]) -> None:

@@ -2,6 +2,8 @@
 
 #include <sched.h>
 
+#include <algorithm>
+
 #include "oci/extensions/policies.hpp"
 #include "runtime/egress/grants.hpp"
 #include "runtime/egress/netns.hpp"
@@ -15,6 +17,39 @@
 #include "runtime/sys/undo.hpp"
 
 namespace stockade::oci {
+namespace {
+
+// The proxy never sees loopback traffic, so a rule for 127.0.0.1 or ::1 works as --host-port does.
+Ports loopback_ports(const egress::Policies& policies) {
+    constexpr int most_per_rule = 64;
+    Ports ports;
+    for (const egress::Rule& rule : policies.own->allow) {
+        if (rule.name == "localhost") {
+            log::warn(
+                "--egress: 'localhost' is the jail itself; for the host write 127.0.0.1:PORT");
+        }
+        if (!rule.range || rule.range->bits != 128 || !rule.ports) continue;
+        const egress::Address& address = rule.range->first;
+        if (address.text() != "127.0.0.1" && address.text() != "::1") continue;
+        if (rule.ports->last - rule.ports->first >= most_per_rule) {
+            log::warn("--egress: '{}' has more than {} ports, so they stay the jail's own",
+                      rule.text(), most_per_rule);
+            continue;
+        }
+        for (int number = rule.ports->first; number <= rule.ports->last; ++number) {
+            const auto port = static_cast<std::uint16_t>(number);
+            const egress::Decision decision = policies.judge_resolved({address, port}, true);
+            if (!decision.passes()) {
+                log::warn("--egress: the host's port {} stays closed: {}", port, decision.reason);
+            } else if (std::ranges::count(ports.host_ports, port, &PortPair::on_host) == 0) {
+                ports.host_ports.push_back({port, port});
+            }
+        }
+    }
+    return ports;
+}
+
+}  // namespace
 
 JailEgress::JailEgress(const Settings& settings, const std::string& written) {
     const auto config = current_config(settings);
@@ -29,6 +64,7 @@ JailEgress::JailEgress(const Settings& settings, const std::string& written) {
                .ends_with_us = true};
     launch_.policies.own = own;
     launch_.policies.own_is_trusted = true;
+    loopback_.emplace(loopback_ports(launch_.policies));
     const std::string log_dir = policy::log_directory(config);
     log_ = egress::log_path(log_dir, launch_.owner);
     if (own.audit) log::warn("afterwards, run: stockade egress suggest {}", launch_.owner);
@@ -55,6 +91,7 @@ void JailEgress::adjust(jail::Plan& plan) {
         throw Error("--egress needs the jail's own network, PID and mount namespaces");
     }
     egress::restrict_process(plan);
+    loopback_->adjust(plan);
     if (certificates_.empty()) return;
     sys::make_directories(sys::parent_of(certificates_), 0700);
     egress::write_certificates(certificates_);
@@ -63,6 +100,7 @@ void JailEgress::adjust(jail::Plan& plan) {
 }
 
 void JailEgress::on_mounted(const sys::Process& jailed) {
+    loopback_->on_mounted(jailed);
     proxy_.emplace(launch_, egress::open_guardable_netns(jailed.pid()), egress::open_log(log_));
     const std::string certificate = proxy_->start();
     if (certificates_.empty()) return;

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "oci/jail/ports.hpp"
 #include "oci/settings.hpp"
 #include "runtime/egress/companion.hpp"
 #include "runtime/library/run.hpp"
@@ -27,6 +28,7 @@ private:
     std::string log_;
     std::string certificates_;  // Empty without secrets.
     std::optional<egress::NewProxy> proxy_;
+    std::optional<PortForwarding> loopback_;
 };
 
 // For `doctor`: starts and stops a proxy in a throw-away namespace. Throws what went wrong.

@@ -97,3 +97,36 @@ class Jail:
         if not os.access(path, os.X_OK):
             pytest.skip(f"{path} is not built")
         return shutil.copy(path, self.folder)
+
+
+class Project:
+    """The folder ~/src/app of the runtime's user, who has a key and another project."""
+
+    def __init__(self, runtime):
+        self.runtime = runtime
+        self.home = runtime.folder
+        self.path = self.home / "src/app"
+        runtime.env["PATH"] = "/usr/bin:/bin"
+        self.outside("mkdir -p .ssh src/app src/other; echo key >.ssh/id; echo x >src/other/file",
+                     cwd=self.home)
+
+    def words(self, script, *flags):
+        program = ["bash", "-c", script] if isinstance(script, str) else script
+        return ["jail", "--project", *flags, "--", *program]
+
+    def __call__(self, script, *flags, **options):
+        return self.runtime(*self.words(script, *flags), **{"cwd": self.path, **options})
+
+    def output(self, script, *flags, **options):
+        return self(script, *flags, **options).stdout.strip()
+
+    def popen(self, script, *flags, **options):
+        return self.runtime.popen(*self.words(script, *flags), cwd=self.path, **options)
+
+    def outside(self, script, cwd=None):
+        """Runs a script as the same user with no jail, and returns its output."""
+        user = self.runtime.user
+        ids = {} if user is None else {"user": user, "group": user, "extra_groups": []}
+        return subprocess.run(["bash", "-ec", script], cwd=cwd or self.path, env=self.runtime.env,
+                              stdout=subprocess.PIPE, text=True, check=True, timeout=PATIENCE,
+                              **ids).stdout.strip()

@@ -1,0 +1,235 @@
+#include "oci/jail/project_guard.hpp"
+
+#include <sys/file.h>
+
+#include <algorithm>
+#include <cstdio>
+
+#include "runtime/sys/error.hpp"
+#include "runtime/sys/file.hpp"
+#include "runtime/sys/log.hpp"
+#include "runtime/sys/path.hpp"
+#include "runtime/sys/text.hpp"
+#include "runtime/sys/undo.hpp"
+
+namespace stockade::oci {
+namespace {
+
+// Tools act on these when a folder is opened or a commit is made, without being asked to build.
+constexpr const char* tool_settings[] = {
+    ".claude",
+    ".devcontainer",
+    ".envrc",
+    ".githooks",
+    ".hg/hgrc",
+    ".husky",
+    ".idea",
+    ".mcp.json",
+    ".vscode",
+    "lefthook.yml",
+    ".pre-commit-config.yaml",
+};
+
+// Git takes its config and hooks from the folder that this file names. Ours names the same folder.
+constexpr const char* placeholder_name = "commondir";
+constexpr std::string_view placeholder = "./\n";
+
+// An error is not taken for absence: a jail could close a folder now to open it in a later run.
+std::optional<struct stat> examine(const std::string& path) {
+    struct stat status{};
+    if (::lstat(path.c_str(), &status) == 0) return status;
+    if (errno == ENOENT || errno == ENOTDIR) return std::nullopt;
+    throw SysError(errno, "examine '{}'", path);
+}
+
+bool is_directory(const std::string& path) {
+    struct stat status{};
+    return ::stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+std::string absolute(const std::string& base, std::string_view path) {
+    return sys::clean_path(path.starts_with('/') ? path : sys::join_path(base, path));
+}
+
+// Without its quotes, escapes and comment.
+std::string git_value(std::string_view written) {
+    std::string value;
+    bool quoted = false;
+    for (size_t i = 0; i < written.size(); ++i) {
+        const char c = written[i];
+        if (!quoted && (c == '#' || c == ';')) break;
+        if (c == '"') {
+            quoted = !quoted;
+        } else {
+            value += c == '\\' && i + 1 < written.size() ? written[++i] : c;
+        }
+    }
+    return std::string(text::trim(value));
+}
+
+}  // namespace
+
+std::vector<std::string> git_config_values(std::string_view content, std::string_view key) {
+    std::vector<std::string> values;
+    for (std::string_view line : text::words(content, "\n")) {
+        // A setting may follow its section's header on the same line.
+        if (text::trim(line).starts_with('[')) line.remove_prefix(line.find(']') + 1);
+        const size_t equals = line.find('=');
+        if (equals == line.npos || text::lower(text::trim(line.substr(0, equals))) != key) continue;
+        values.push_back(git_value(line.substr(equals + 1)));
+    }
+    return values;
+}
+
+ProjectGuard::ProjectGuard(std::string project, std::vector<std::string> exempt)
+    : project_(std::move(project)), exempt_(std::move(exempt)) {
+    std::erase_if(exempt_, [&](const auto& path) { return sys::is_within(project_, path); });
+    for (const char* name : tool_settings) protect(sys::join_path(project_, name));
+    protect_repository();
+}
+
+ProjectGuard::~ProjectGuard() {
+    // Removing it would also unmount it in the other jails of this project, so the last one does.
+    if (!git_folder_ || ::flock(git_folder_.get(), LOCK_EX | LOCK_NB) < 0) return;
+    log::attempt([&] { sys::remove_file(git_folder_, placeholder_name); });
+}
+
+// The folders and links on the way are bound too, or the jail could rename one and make its own.
+void ProjectGuard::protect(const std::string& path, int links_left) {
+    const auto contains = [&](const std::string& folder) { return sys::is_within(path, folder); };
+    if (path == project_ || !contains(project_) || std::ranges::any_of(exempt_, contains)) return;
+    std::vector<std::string> parents;
+    std::string current = project_;
+    for (const auto name : text::words(std::string_view(path).substr(project_.size()), "/")) {
+        if (current != project_) parents.push_back(current);
+        current = sys::join_path(current, name);
+        const auto status = examine(current);
+        if (!status || current == path) at_start_.emplace(path, status);
+        if (!status) return;
+        if (!S_ISLNK(status->st_mode)) continue;
+        const std::string target = sys::read_link(FdRef::cwd(), current);
+        const std::string rest = path.substr(current.size());
+        if (links_left > 0)
+            protect(absolute(sys::parent_of(current), target + rest), links_left - 1);
+        break;
+    }
+    for (const std::string& parent : parents) binds_.emplace(parent, false);
+    binds_[current] = true;
+}
+
+// A hook is often a link to a script among the project's files.
+void ProjectGuard::protect_hooks(const std::string& folder) {
+    protect(folder);
+    if (!sys::is_within(folder, project_) || !is_directory(folder)) return;
+    for (const std::string& name : sys::list_directory(sys::open_directory(FdRef::cwd(), folder))) {
+        const std::string hook = sys::join_path(folder, name);
+        const auto status = examine(hook);
+        if (status && S_ISLNK(status->st_mode)) protect(hook);
+    }
+}
+
+void ProjectGuard::protect_git_config(const std::string& path, int includes_left) {
+    if (at_start_.contains(path)) return;
+    protect(path);
+    const std::string content = read(path);
+    for (const std::string& folder : git_config_values(content, "hookspath")) {
+        if (!folder.starts_with('~')) protect_hooks(absolute(project_, folder));
+    }
+    for (const std::string& included : git_config_values(content, "path")) {
+        if (includes_left == 0 || included.starts_with('~')) continue;
+        protect_git_config(absolute(sys::parent_of(path), included), includes_left - 1);
+    }
+}
+
+void ProjectGuard::protect_repository() {
+    const std::string git = find_git_folder();
+    if (git.empty()) return;
+    // A failure leaves it missing, and then it is watched like any other missing file.
+    ::mkdir((git + "/hooks").c_str(), 0777);
+    protect_hooks(git + "/hooks");
+    protect_git_config(git + "/config");
+    protect_git_config(git + "/config.worktree");
+    // Submodules and other work trees have their configs and hooks in these.
+    protect(git + "/modules");
+    protect(git + "/worktrees");
+    for (const std::string& module : git_config_values(read(project_ + "/.gitmodules"), "path")) {
+        protect(absolute(project_, module + "/.git"));
+    }
+    add_placeholder(git);
+    protect(sys::join_path(git, placeholder_name));
+}
+
+// Empty unless the repository is inside the project. ".git" may be a link or a file that names it.
+std::string ProjectGuard::find_git_folder() {
+    std::string path = project_ + "/.git";
+    const auto status = examine(path);
+    if (!status || !S_ISDIR(status->st_mode)) protect(path);
+    const std::string content = read(path);
+    if (const auto named = text::value_after(content, "gitdir:")) path = absolute(project_, *named);
+    if (!is_directory(path)) return {};
+    path = sys::real_path(path);
+    const auto contains = [&](const std::string& folder) { return sys::is_within(path, folder); };
+    return contains(project_) && std::ranges::none_of(exempt_, contains) ? path : "";
+}
+
+// Only a file that exists can be made read-only, so one stands there while any jail runs.
+void ProjectGuard::add_placeholder(const std::string& git_folder) {
+    Fd folder = sys::open_directory(FdRef::cwd(), git_folder);
+    sys::check(sys::retry([&] { return ::flock(folder.get(), LOCK_SH); }), "lock '{}'", git_folder);
+    const std::string path = sys::join_path(git_folder, placeholder_name);
+    if (!examine(path)) {
+        // Git fails on an empty one, so it must appear with its content. It must not be replaced
+        // either, since another jail may have just mounted it.
+        const std::string draft = fmt::format("{}.{}", placeholder_name, sys::random_hex(8));
+        try {
+            sys::create_file(folder, draft, placeholder, 0644);
+        } catch (const SysError& error) {
+            // Then the jail cannot make one either. An owner could, after a chmod.
+            const bool is_ours = sys::status_of(folder).st_uid == ::geteuid();
+            if (error.number() == EROFS || (error.number() == EACCES && !is_ours)) return;
+            throw SysError(error.number(), "make '{}'", path);
+        }
+        const Undo remove_draft([&] { sys::remove_file(folder, draft); });
+        ::fchmodat(folder.get(), draft.c_str(), 0644, 0);
+        if (::renameat2(folder.get(), draft.c_str(), folder.get(), placeholder_name,
+                        RENAME_NOREPLACE) < 0 &&
+            errno != EEXIST &&
+            // NFS has no such rename.
+            ::linkat(folder.get(), draft.c_str(), folder.get(), placeholder_name, 0) < 0 &&
+            errno != EEXIST) {
+            throw SysError(errno, "make '{}'", path);
+        }
+    }
+    if (read(path) == placeholder) git_folder_ = std::move(folder);
+}
+
+// Empty unless it is a regular file of the project, since an earlier jail may have made it.
+std::string ProjectGuard::read(const std::string& path) const {
+    if (!sys::is_within(path, project_)) return {};
+    const Fd root = sys::open_at(FdRef::cwd(), project_, O_PATH);
+    const auto status = examine(path);
+    if (!status || S_ISDIR(status->st_mode)) return {};
+    const Fd file = sys::open_regular_in_root(root, path.substr(project_.size()));
+    return file ? sys::read_all(file, path) : "";
+}
+
+std::vector<jail::SelfBind> ProjectGuard::binds() const {
+    std::vector<jail::SelfBind> binds;
+    binds.reserve(binds_.size());
+    for (const auto& [path, read_only] : binds_) binds.push_back({path, read_only});
+    return binds;
+}
+
+void ProjectGuard::warn_of_changes() const {
+    for (const auto& entry : at_start_) {
+        log::attempt([&] {
+            const auto& [path, before] = entry;
+            const auto now = examine(path);
+            if (!now || (before && sys::same_file(*before, *now))) return;
+            log::warn("'{}' was {} while the jail ran, and tools outside it may run what is there",
+                      path.substr(project_.size() + 1), before ? "replaced" : "made");
+        });
+    }
+}
+
+}  // namespace stockade::oci
