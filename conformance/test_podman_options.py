@@ -1,5 +1,6 @@
 """Podman options that lean on what runc or crun does beyond the spec."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -21,13 +22,17 @@ def test_a_build_step_takes_volume_options_and_prints_only_its_own_output(
     assert ("from the host\n" in result.stdout, result.stderr) == (True, "")
 
 
-def test_keep_groups(podman: Podman) -> None:
-    def groups(*flags: str) -> list[str]:
-        return run("setpriv", "--groups=71", *podman.prefix, "run", "--rm", "--network=none",
-                   "--user=app", *flags, BUSYBOX, "id", "-G").stdout.split()
+def test_keep_groups_gives_access_to_a_groups_file(any_podman: Podman, tmp_path: Path) -> None:
+    (tmp_path / "file").write_text("for the group")
+    os.chown(tmp_path / "file", 0, 71)
+    (tmp_path / "file").chmod(0o640)
+    podman = ["--keep-groups" if word == "--clear-groups" else word for word in any_podman.prefix]
 
-    assert "71" not in groups()
-    assert "71" in groups("--group-add=keep-groups")
+    def read(*flags: str) -> str:
+        return run("setpriv", "--groups=71", *podman, "run", "--rm", "--network=none", "--user=app",
+                   f"--volume={tmp_path}:/v", *flags, BUSYBOX, "cat", "/v/file", check=False).stdout
+
+    assert (read(), read("--group-add=keep-groups")) == ("", "for the group")
 
 
 @pytest.fixture(params=["as it is", "v1 alone"])
