@@ -1,4 +1,6 @@
 #include <linux/magic.h>
+#include <linux/nsfs.h>
+#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/xattr.h>
 
@@ -75,6 +77,13 @@ void set_label(FdRef mounted, const std::string& label) {
                "set the label '{}'", label);
 }
 
+// The kernel names a namespace's owner only if that is our user namespace or one below it.
+bool has_foreign_network(const Context& context) {
+    const Fd network = sys::open_at(context.proc, "self/ns/net", O_RDONLY);
+    const Fd owner(::ioctl(network.get(), NS_GET_USERNS));
+    return !owner && errno == EPERM;
+}
+
 // Only the owner of the network namespace may mount a new sysfs. The kernel lets us bind the host's
 // only with the mounts below it, so those are masked.
 void bind_host_sysfs(const Root& root, FdRef place, const Context& context) {
@@ -112,9 +121,9 @@ void mount_filesystem(const Root& root, const Mount& mount, Context& context) {
     if (writable_for_now) filesystem.flags &= ~read_only;
     try {
         sys::mount_filesystem(context.proc, filesystem, place);
-    } catch (const SysError& error) {
-        if (error.number() != EPERM || mount.type != "sysfs" || (mount.flags & read_only) == 0)
-            throw;
+    } catch (const SysError&) {
+        const bool is_read_only_sysfs = mount.type == "sysfs" && (mount.flags & read_only) != 0;
+        if (!is_read_only_sysfs || !has_foreign_network(context)) throw;
         bind_host_sysfs(root, place, context);
     }
     const bool has_content = mount.copy_up || !mount.label.empty();
