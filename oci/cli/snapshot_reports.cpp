@@ -3,10 +3,13 @@
 #include <algorithm>
 
 #include "runtime/snapshot/access.hpp"
+#include "runtime/snapshot/damage.hpp"
 #include "runtime/snapshot/diff.hpp"
 #include "runtime/snapshot/progress.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/path.hpp"
 #include "runtime/sys/text.hpp"
+#include "runtime/sys/undo.hpp"
 
 namespace stockade::cli {
 namespace {
@@ -16,7 +19,7 @@ using snapshot::Store;
 struct Summary {
     std::string name;
     snapshot::Chain chain;
-    std::uint64_t size = 0;  // Of its own layer.
+    std::uint64_t size = 0;  // Of the topmost snapshot layer alone.
     std::vector<std::string> containers;
 
     const snapshot::Layer& top() const { return chain.layers.front(); }
@@ -33,6 +36,7 @@ struct Summary {
             out.field("name", name).field("id", top().id).field("created", top().created);
             out.field("size", size).field("memory", top().has_memory);
             out.key("layers").list(layer_ids());
+            out.key("volumes").list(top().volumes).field("image", top().image);
             out.key("containers").list(containers);
             top().owners.write(out);
         });
@@ -45,8 +49,8 @@ Summary summarise(const Store& store, const std::string& name, snapshot::Chain c
     summary.size = store.size_of(summary.top());
     for (const snapshot::Work& work : works) {
         if (work.parent != summary.top().id) continue;
-        // The writes of one that its engine has removed only wait for gc.
-        if (work.is_held() || !work.anchor.is_gone()) {
+        // A container that its engine has removed still has writes here until gc runs.
+        if (work.is_in_use() || work.outlives_container()) {
             summary.containers.push_back(work.container_id());
         }
     }
@@ -57,12 +61,16 @@ Summary summarise(const Store& store, const std::string& name, snapshot::Chain c
 // Empty if it has lost its name.
 std::string name_of(const Store& store, const std::string& id) {
     for (const std::string& name : store.list("names")) {
-        if (store.find_name(name) == id) return name;
+        try {
+            if (store.find_name(name) == id) return name;
+        } catch (const Error& damage) {
+            log::debug("{}", damage.what());
+        }
     }
     return {};
 }
 
-// JSON can hold any character, but no byte that is not UTF-8.
+// JSON can express any character, but no byte that is not UTF-8.
 std::string json_safe(std::string_view path) {
     const auto is_ascii = [](char byte) { return static_cast<unsigned char>(byte) < 0x80; };
     std::string safe;
@@ -75,21 +83,19 @@ std::string json_safe(std::string_view path) {
     return safe;
 }
 
-// A tree may be far larger than memory, so the lines leave as they come.
+// A tree may be far larger than memory, so the lines are printed as they come.
 class ChangePrinter {
 public:
     explicit ChangePrinter(ReportFormat format) : json_(format == ReportFormat::json) {}
 
-    void add(snapshot::Change change, const snapshot::Node& node) {
+    void add(std::string_view change, const std::string& path, bool is_directory) {
         if (json_) {
             json::Writer out;
-            out.object([&] {
-                out.field("change", name_of(change)).field("path", json_safe(node.path()));
-            });
+            out.object([&] { out.field("change", change).field("path", json_safe(path)); });
             pending_ += (is_empty_ ? "[\n  " : ",\n  ") + out.text();
         } else {
-            pending_ += fmt::format("{:8}  {}{}\n", name_of(change), text::printable(node.path()),
-                                    node.is_directory() ? "/" : "");
+            pending_ +=
+                fmt::format("{:8}  {}{}\n", change, text::printable(path), is_directory ? "/" : "");
         }
         is_empty_ = false;
         constexpr size_t enough = size_t{64} << 10;
@@ -120,9 +126,13 @@ void print_snapshots(const Store& store, ReportFormat format) {
     };
     out.array([&] {
         for (const std::string& name : store.list("names")) {
-            auto chain = chain_if_named(name);
-            if (!chain) continue;
-            const Summary each = summarise(store, name, std::move(*chain), works);
+            std::optional<Summary> summary;
+            snapshot::skip_if_damaged(store, [&] {
+                if (auto chain = chain_if_named(name))
+                    summary = summarise(store, name, std::move(*chain), works);
+            });
+            if (!summary) continue;
+            const Summary& each = *summary;
             each.write(out);
             rows.push_back(
                 {name, each.top().id, each.top().created, snapshot::describe_size(each.size),
@@ -151,6 +161,8 @@ void print_snapshot(const Store& store, const std::string& reference, ReportForm
         {"owners", top.owners.describe()},
         {"memory", top.has_memory ? "yes" : "no"},
         {"containers", summary.containers.empty() ? "none" : text::join(summary.containers, " ")}};
+    if (!top.image.empty()) rows.push_back({"image", top.image});
+    for (const std::string& volume : top.volumes) rows.push_back({"volume", volume});
     for (const snapshot::Layer& layer : summary.chain.layers) {
         const std::uint64_t size = &layer == &top ? summary.size : store.size_of(layer);
         rows.push_back({"layer", std::string(text::trim(fmt::format("{}  {:>10}  {}", layer.id,
@@ -160,18 +172,48 @@ void print_snapshot(const Store& store, const std::string& reference, ReportForm
     sys::print(text::table(rows));
 }
 
-void print_changes(const Store& store, const std::optional<std::string>& before,
-                   const std::string& after, ReportFormat format) {
-    const snapshot::Chain old_chain = before ? store.chain(*before) : snapshot::Chain{};
-    const snapshot::Chain new_chain = store.chain(after);
+void print_changes(const std::optional<oci::Changes>& before, const oci::Changes& after,
+                   ReportFormat format) {
     snapshot::with_file_access([&] {
-        const auto old_tree = before ? std::optional(store.tree(old_chain.layers)) : std::nullopt;
+        const auto old_trees = before ? std::optional(before->open()) : std::nullopt;
         ChangePrinter printer(format);
-        snapshot::compare(old_tree ? &*old_tree : nullptr, store.tree(new_chain.layers),
+        snapshot::compare(old_trees ? &*old_trees : nullptr, after.open(),
                           [&](snapshot::Change change, const snapshot::Node& node) {
-                              printer.add(change, node);
+                              printer.add(name_of(change), node.path(), node.is_directory());
                           });
         printer.finish();
+    });
+}
+
+void apply_and_print(const Store& store, const std::string& reference, const std::string& volume,
+                     const std::string& folder, snapshot::ApplyOptions options,
+                     ReportFormat format) {
+    const snapshot::Chain chain = store.chain(reference);
+    const std::vector<std::string>& volumes = chain.layers[0].volumes;
+    const std::string path = sys::clean_path(volume);
+    if (std::ranges::count(volumes, path) == 0) {
+        throw Error("snapshot '{}' has no volume '{}'; it has {}", reference, volume,
+                    volumes.empty() ? "none" : text::join(volumes, ", "));
+    }
+    const Fd target = sys::open_directory(FdRef::cwd(), folder);
+    snapshot::with_file_access([&] {
+        ChangePrinter printer(format);
+        size_t conflicts = 0;
+        options.report = [&](snapshot::Outcome outcome, const std::string& file,
+                             bool is_directory) {
+            if (outcome == snapshot::Outcome::conflict) ++conflicts;
+            printer.add(name_of(outcome), file, is_directory);
+        };
+        {
+            // What was done before a failure is listed too.
+            const Undo finish([&] { printer.finish(); });
+            snapshot::apply_volume(store, chain.layers, path, target, options);
+        }
+        if (conflicts == 0) return;
+        throw Error(
+            "{} conflict{}: what has changed in '{}' since the container started is not "
+            "overwritten without --force",
+            conflicts, conflicts == 1 ? "" : "s", folder);
     });
 }
 

@@ -18,6 +18,7 @@ struct Message {
         need_source,      // Open the path `text`, which the child may not access.
         need_id_mapping,  // Map the ids of the attached tree, for mount number `value`.
         need_overlay,     // Make the root's overlay.
+        need_volume,      // Make the overlay of mount number `value`.
         listener,         // Take the listener of filter `text`: attached, or descriptor `value`.
         mounted,          // Set the limits, and run the hooks.
         confined,         // Every layer is applied.

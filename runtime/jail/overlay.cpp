@@ -21,7 +21,7 @@ void set_option(FdRef overlay, const char* name, const std::string& value = {}) 
 // What the engine's mount forbids stays forbidden.
 unsigned restrictions_of(FdRef base) {
     struct statvfs status{};
-    sys::check(::fstatvfs(base.get(), &status), "examine the root filesystem");
+    sys::check(::fstatvfs(base.get(), &status), "examine the folder below the overlay");
     return ((status.f_flag & ST_NOSUID) != 0 ? MOUNT_ATTR_NOSUID : 0) |
            ((status.f_flag & ST_NODEV) != 0 ? MOUNT_ATTR_NODEV : 0) |
            ((status.f_flag & ST_NOEXEC) != 0 ? MOUNT_ATTR_NOEXEC : 0);
@@ -29,12 +29,13 @@ unsigned restrictions_of(FdRef base) {
 
 // The kernel writes the cause only to its own log.
 std::string_view likely_cause(int number, FdRef base) {
-    if (number == ELOOP) return " (the store and the root filesystem must not contain each other)";
+    if (number == ELOOP)
+        return " (the store and the folder below the overlay must not contain each other)";
     if (number != EINVAL) return "";
     return sys::filesystem_type(base) == OVERLAYFS_SUPER_MAGIC
-               ? " (is the root filesystem an overlay on an overlay? The kernel stacks only two)"
+               ? " (is the folder below it an overlay on an overlay? The kernel stacks only two)"
                : " (the store's filesystem must be fit for an upperdir, and in a user namespace "
-                 "the root filesystem must contain no mounts)";
+                 "the folder below the overlay must contain no mounts)";
 }
 
 }  // namespace

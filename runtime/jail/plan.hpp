@@ -47,6 +47,15 @@ struct MountAttributes {
     std::uint64_t clear = 0;
 };
 
+// An overlayfs mount. The paths are absolute, on the host.
+struct Overlay {
+    std::vector<std::string> lowers;  // Topmost first.
+    std::string upper;
+    std::string work;
+    std::string selinux_label;
+    bool is_volatile = false;  // Its writes need never reach the disk.
+};
+
 struct Mount {
     enum class Kind { filesystem, bind, cgroup, remount };
     struct IdMapping {
@@ -71,6 +80,8 @@ struct Mount {
     bool copy_up = false;       // A tmpfs that starts with the files that it covers.
     bool inherit_mode = false;  // A tmpfs that takes the mode of the directory that it covers.
     bool copy_symlink = false;  // A bind whose source is a link makes the same link instead.
+    // For a bind: this is mounted instead of the source, which is its last lower directory.
+    std::optional<Overlay> overlay;
 };
 
 // One cgroup hierarchy as a `cgroup` mount shows it.
@@ -85,15 +96,6 @@ struct Device {
     dev_t number = 0;
     uid_t uid = 0;
     gid_t gid = 0;
-};
-
-// Layers that stand in for a root's own files. The paths are absolute, on the host.
-struct Overlay {
-    std::vector<std::string> lowers;  // Topmost first.
-    std::string upper;
-    std::string work;
-    std::string selinux_label;
-    bool is_volatile = false;  // Its writes need never reach the disk.
 };
 
 // A symbolic link to make in a minimal root.

@@ -167,6 +167,12 @@ void Spawned::handle(const Child& child, Message& message) {
         }
         case Kind::need_overlay:
             return child.channel.send_go(make_overlay(plan_.root.value().overlay.value()));
+        case Kind::need_volume: {
+            const Mount& mount = plan_.root.value().mounts.at(message.value);
+            return child.channel.send_go(
+                in_context(fmt::format("the volume '{}'", mount.destination),
+                           [&] { return make_overlay(mount.overlay.value()); }));
+        }
         case Kind::listener:
             if (!message.attached) message.attached = child.process.copy_descriptor(message.value);
             supervision_.on_listener(child.process, message.text, message.attached);

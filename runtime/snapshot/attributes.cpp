@@ -11,6 +11,9 @@
 namespace stockade::snapshot {
 namespace {
 
+// Under this prefix, overlayfs neither shows it to the container nor copies it up.
+constexpr const char* implied_mark = "user.overlay.stockade.implied";
+
 // Calls getxattr or listxattr for the size and then for the bytes. Empty if there is no attribute.
 template <class Call>
 std::string fetch(const Call& call) {
@@ -73,6 +76,15 @@ void make_whiteout(FdRef dir, const std::string& name) {
 
 void make_opaque(FdRef dir) {
     set_xattr(dir, "user.overlay.opaque", "y");
+}
+
+void mark_implied(FdRef dir) {
+    set_xattr(dir, implied_mark, "y");
+}
+
+bool is_marked_implied(FdRef dir) {
+    // An implied directory is readable by all, so one that we may not read is not implied.
+    return ::getxattr(sys::descriptor_path(dir).c_str(), implied_mark, nullptr, 0) > 0;
 }
 
 Extent next_extent(FdRef file, off_t from, off_t file_size) {

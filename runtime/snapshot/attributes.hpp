@@ -46,6 +46,11 @@ void make_whiteout(FdRef dir, const std::string& name);
 // Records that a directory hides what the lower directories have at its path.
 void make_opaque(FdRef dir);
 
+// A directory is implied if an archive had files in it but did not list it. A container then sees
+// it with the attributes that it has in the image.
+void mark_implied(FdRef dir);
+bool is_marked_implied(FdRef dir);
+
 // A part of a file that is not a hole.
 struct Extent {
     off_t offset = 0;

@@ -69,6 +69,14 @@ Base Base::at(const std::string& rootfs) {
     return base;
 }
 
+bool is_other_image(const Layer& layer, const std::string& image, const Base& base) {
+    const bool has_hints = !layer.base.empty() && !base.hint.empty();
+    if (has_hints && layer.base == base.hint) return false;
+    if (layer.image.empty() || image.empty()) return has_hints;
+    // A tag may have moved to another image, which only an overlay's lower directories show.
+    return layer.image != image || (has_hints && !base.upper.empty());
+}
+
 Node Base::changes() const {
     // A non-recursive copy of the mount also shows the files that other mounts cover. An ordinary
     // user cannot make that copy, and then the walk fails if it meets a mount.

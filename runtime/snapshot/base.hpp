@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "runtime/snapshot/records.hpp"
 #include "runtime/snapshot/tree.hpp"
 
 namespace stockade::snapshot {
@@ -21,5 +22,9 @@ struct Base {
     // What the container wrote to the engine's overlay. `upper` must not be empty.
     Node changes() const;
 };
+
+// Whether `layer` is known to have been made on another image than a container's. `image` is the
+// name that the engine gave, and may be empty.
+bool is_other_image(const Layer& layer, const std::string& image, const Base& base);
 
 }  // namespace stockade::snapshot

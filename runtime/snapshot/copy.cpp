@@ -17,6 +17,20 @@ namespace {
 constexpr const char* links_folder = "links";
 constexpr off_t chunk_size = off_t{16} << 20;
 
+// `on_progress` gets the number of bytes that remain.
+template <class OnProgress>
+void copy_extent(FdRef from, FdRef to, Extent extent, const OnProgress& on_progress) {
+    if (extent.offset > 0) sys::check(::lseek(to.get(), extent.offset, SEEK_SET), "seek");
+    while (extent.size > 0) {
+        const ssize_t count = sys::check(
+            ::sendfile(to.get(), from.get(), &extent.offset, std::min(extent.size, chunk_size)),
+            "copy");
+        if (count == 0) throw SysError(ESTALE, "copy a file that shrinks");
+        extent.size -= count;
+        on_progress(extent.size);
+    }
+}
+
 class Copier {
 public:
     Copier(const Node& root, FdRef folder, Budget& budget)
@@ -59,7 +73,7 @@ private:
             Fd file(sys::check(
                 ::openat(dir.get(), name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600),
                 "create"));
-            if (node.status().st_size > 0) copy_content(node, file);
+            if (node.status().st_size > 0) copy_and_charge(node, file);
             return file;
         }
         if (type == S_IFDIR) {
@@ -71,32 +85,24 @@ private:
         }
         Fd made = sys::open_at(dir, name, O_PATH | O_NOFOLLOW);
         if (node.is_opaque()) make_opaque(made);
+        if (node.is_implied()) mark_implied(made);
         return made;
     }
 
-    void copy_content(const Node& node, FdRef to) {
+    void copy_and_charge(const Node& node, FdRef to) {
         const Fd from = node.open_content();
         const off_t size = node.status().st_size;
         can_clone_ = can_clone_ && ::ioctl(to.get(), FICLONE, from.get()) == 0;
         off_t end = 0;
         for (Extent extent; (extent = next_extent(from, end, size)).size > 0;) {
             budget_.charge(extent.size - (end == 0 ? std::min<off_t>(extent.size, block_size) : 0));
-            if (!can_clone_) copy_extent(from, to, extent);
+            if (!can_clone_) {
+                copy_extent(from, to, extent,
+                            [&](off_t left) { progress_.reach(budget_.spent() - left); });
+            }
             end = extent.offset + extent.size;
         }
         if (end < size) sys::check(::ftruncate(to.get(), size), "set the size");
-    }
-
-    void copy_extent(FdRef from, FdRef to, Extent extent) {
-        if (extent.offset > 0) sys::check(::lseek(to.get(), extent.offset, SEEK_SET), "seek");
-        while (extent.size > 0) {
-            const ssize_t count = sys::check(
-                ::sendfile(to.get(), from.get(), &extent.offset, std::min(extent.size, chunk_size)),
-                "copy");
-            if (count == 0) throw SysError(ESTALE, "copy a file that shrinks");
-            extent.size -= count;
-            progress_.reach(budget_.spent() - extent.size);
-        }
     }
 
     Budget& budget_;
@@ -108,10 +114,19 @@ private:
 
 }  // namespace
 
-void copy_tree(const Node& root, FdRef folder, Budget& budget) {
+void copy_tree(const Node& root, FdRef folder, Budget& budget, const std::string& name) {
     sys::make_directory(folder, links_folder, 0700);
-    Copier(root, folder, budget).copy(root, folder, "fs");
+    Copier(root, folder, budget).copy(root, folder, name);
     sys::remove_tree(folder, links_folder);
+}
+
+void copy_content(const Node& file, FdRef to) {
+    const Fd from = file.open_content();
+    const off_t size = file.status().st_size;
+    for (Extent next; (next = next_extent(from, next.offset + next.size, size)).size > 0;) {
+        copy_extent(from, to, next, [](off_t) {});
+    }
+    sys::check(::ftruncate(to.get(), size), "set the size");
 }
 
 void charge_entry(Budget& budget, const Attributes& attributes) {

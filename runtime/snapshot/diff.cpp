@@ -1,9 +1,7 @@
 #include "runtime/snapshot/diff.hpp"
 
-#include <algorithm>
-#include <iterator>
-
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/path.hpp"
 
 namespace stockade::snapshot {
 namespace {
@@ -26,28 +24,6 @@ bool matches_data(FdRef file, FdRef other, off_t size) {
     return true;
 }
 
-bool same_content(const Node& one, const Node& other) {
-    const struct stat& a = one.status();
-    const struct stat& b = other.status();
-    if (S_ISLNK(a.st_mode)) return one.link_target() == other.link_target();
-    if (!S_ISREG(a.st_mode)) return a.st_rdev == b.st_rdev;
-    if (a.st_size != b.st_size) return false;
-    const Fd first = one.open_content();
-    const Fd second = other.open_content();
-    return matches_data(first, second, a.st_size) && matches_data(second, first, a.st_size);
-}
-
-bool same(const Node& one, const Node& other) {
-    if (sys::same_file(one.status(), other.status())) return true;
-    const Attributes a = one.attributes();
-    const Attributes b = other.attributes();
-    if (a.mode != b.mode || a.uid != b.uid || a.gid != b.gid || a.xattrs != b.xattrs) return false;
-    // A directory's time changes with its entries, which are reported themselves.
-    if (one.is_directory()) return true;
-    return a.modified.tv_sec == b.modified.tv_sec && a.modified.tv_nsec == b.modified.tv_nsec &&
-           other.with_path_in_errors([&] { return same_content(one, other); });
-}
-
 void compare_entry(const Node* before, const Node& after, const Report& report) {
     if (after.is_deletion()) {
         if (before == nullptr || !before->is_deletion()) report(Change::deleted, after);
@@ -59,7 +35,7 @@ void compare_entry(const Node* before, const Node& after, const Report& report) 
     } else if (after.is_directory() && !after.hides_image() && before != nullptr &&
                (!was_directory || before->is_opaque())) {
         report(Change::reverted, after);
-    } else if (before == nullptr || !same(*before, after)) {
+    } else if (before == nullptr || !same_file_state(*before, after)) {
         report(Change::written, after);
     }
     if (after.is_directory()) compare(was_directory ? before : nullptr, after, report);
@@ -67,16 +43,35 @@ void compare_entry(const Node* before, const Node& after, const Report& report) 
 
 }  // namespace
 
+bool same_content(const Node& one, const Node& other) {
+    const struct stat& a = one.status();
+    const struct stat& b = other.status();
+    if (S_ISLNK(a.st_mode)) return one.link_target() == other.link_target();
+    if (!S_ISREG(a.st_mode)) return a.st_rdev == b.st_rdev;
+    if (a.st_size != b.st_size) return false;
+    const Fd first = one.open_content();
+    const Fd second = other.open_content();
+    return matches_data(first, second, a.st_size) && matches_data(second, first, a.st_size);
+}
+
+bool same_file_state(const Node& one, const Node& other) {
+    if (sys::same_file(one.status(), other.status())) return true;
+    const Attributes a = one.attributes();
+    const Attributes b = other.attributes();
+    if (a.mode != b.mode || a.uid != b.uid || a.gid != b.gid || a.xattrs != b.xattrs) return false;
+    // A directory's time changes with its entries, which are reported themselves.
+    if (one.is_directory()) return true;
+    return a.modified.tv_sec == b.modified.tv_sec && a.modified.tv_nsec == b.modified.tv_nsec &&
+           other.with_path_in_errors([&] { return same_content(one, other); });
+}
+
 std::string_view name_of(Change change) {
     constexpr std::string_view names[] = {"written", "deleted", "replaced", "reverted"};
     return names[static_cast<int>(change)];
 }
 
 void compare(const Node* before, const Node& after, const Report& report) {
-    std::vector<std::string> names;
-    std::ranges::set_union(before != nullptr ? before->names() : std::vector<std::string>(),
-                           after.names(), std::back_inserter(names));
-    for (const std::string& name : names) {
+    for (const std::string& name : all_names(before, after)) {
         const auto old = before != nullptr ? before->child(name) : std::nullopt;
         if (const auto current = after.child(name)) {
             compare_entry(old ? &*old : nullptr, *current, report);
@@ -85,6 +80,29 @@ void compare(const Node* before, const Node& after, const Report& report) {
         } else if (old && !old->is_deletion()) {
             report(Change::deleted, *old);
         }
+    }
+}
+
+void compare(const Trees* before, const Trees& after, const Report& report) {
+    const Trees none;
+    const Trees& old = before != nullptr ? *before : none;
+    const auto visit = [&](const std::string& path, const Node* from, const Node& to,
+                           bool is_gone) {
+        compare(from, to, [&](Change change, const Node& node) {
+            // What lies below another volume's mount point is hidden from the container.
+            const std::string changed = node.path();
+            for (const auto& [other, tree] : after) {
+                if (other.size() > path.size() && sys::is_within(changed, other)) return;
+            }
+            report(is_gone ? Change::reverted : change, node);
+        });
+    };
+    for (const auto& [path, tree] : after) {
+        const auto found = old.find(path);
+        visit(path, found != old.end() ? &found->second : nullptr, tree, false);
+    }
+    for (const auto& [path, tree] : old) {
+        if (!after.contains(path)) visit(path, nullptr, tree, true);
     }
 }
 

@@ -15,9 +15,18 @@ enum class Change {
 };
 std::string_view name_of(Change change);
 
+// Whether two files of one type have the same bytes, link target or device number.
+bool same_content(const Node& one, const Node& other);
+// The same, and also the same attributes. The entries and times of directories are not compared.
+bool same_file_state(const Node& one, const Node& other);
+
 // Reports, in order of their paths, the changes that lead from `before` to `after`. Without
 // `before` they lead from the image.
 void compare(const Node* before, const Node& after,
+             const std::function<void(Change, const Node&)>& report);
+
+// The same for the root filesystem, and then for each volume.
+void compare(const Trees* before, const Trees& after,
              const std::function<void(Change, const Node&)>& report);
 
 }  // namespace stockade::snapshot

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "runtime/snapshot/collect.hpp"
 #include "runtime/snapshot/progress.hpp"
 #include "runtime/snapshot/store.hpp"
 
@@ -10,10 +11,11 @@ namespace stockade::snapshot {
 // A snapshot layer that is being written in tmp/. It is removed unless it is published.
 class Draft {
 public:
-    // Call it without the store's lock. Throws if the name is taken.
-    Draft(const Store& store, std::string name);
+    // Call it without the store's lock. Throws if the name is taken; an empty one publishes it
+    // without a name. `effort` is how long it may collect garbage to make room.
+    Draft(const Store& store, std::string name, Effort effort = Effort::full);
 
-    // Where "fs" and "criu" go.
+    // Where "fs", "volumes", "baselines" and "criu" go.
     FdRef folder() const { return scratch_.folder(); }
     std::string path() const { return store_.path_of(scratch_.path()); }
 
@@ -23,7 +25,7 @@ public:
     // Charges for a folder that another program wrote.
     void charge_for(const std::string& name);
 
-    // These take the parent, owners and base from their argument, and return the new id.
+    // These return the new id. publish() fills in the record's time and size.
     std::string publish(Layer layer);
     // Takes a stopped container's writes by rename, and puts the container on the new snapshot.
     std::string publish_writes_of(const Work& work);
@@ -33,6 +35,7 @@ private:
 
     const Store& store_;
     std::string name_;
+    Effort effort_;
     // With maxBytes, drafts are made one at a time, so that two do not count on the same room.
     Fd quota_lock_;
     std::optional<std::uint64_t> room_;

@@ -3,7 +3,7 @@
 namespace stockade::snapshot {
 namespace {
 
-// Why `name` will not do; empty if it will.
+// Why `name` is not valid; empty if it is.
 std::string_view fault_of(std::string_view name, bool is_new) {
     if (!policy::is_name(name)) return policy::name_rule;
     return is_new && is_layer_id(name) ? "a name must not look like an id" : "";
@@ -12,13 +12,23 @@ std::string_view fault_of(std::string_view name, bool is_new) {
 Policy read_json(const policy::Written& written) {
     const json::Document document(written.json, written.origin);
     const json::Node root = document.root();
-    root.allow_only({"from", "saveOnExit", "ephemeral"});
+    root.allow_only({"from", "saveOnExit", "ephemeral", "volumes"});
     const auto name = [](json::Node node, bool is_new) {
         const std::string_view fault = node ? fault_of(node.view(), is_new) : "";
         if (!fault.empty()) node.reject(fault);
         return node.string();
     };
-    return {name(root["from"], false), name(root["saveOnExit"], true), root["ephemeral"].boolean()};
+    Policy result{name(root["from"], false), name(root["saveOnExit"], true),
+                  root["ephemeral"].boolean()};
+    for (const json::Node& volume : root["volumes"].elements()) {
+        const std::string path = volume.string();
+        try {
+            add_volume_path(result.volumes, path);
+        } catch (const Error& error) {
+            volume.reject(error.what());
+        }
+    }
+    return result;
 }
 
 Policy read_words(const policy::Written& written) {
@@ -34,10 +44,17 @@ Policy read_words(const policy::Written& written) {
             take(result.from, *from, false);
         } else if (const auto name = policy::after(word, "save-on-exit=")) {
             take(result.save_on_exit, *name, true);
+        } else if (const auto path = policy::after(word, "volume=")) {
+            try {
+                add_volume_path(result.volumes, *path);
+            } catch (const Error& error) {
+                written.reject(word, error.what());
+            }
         } else if (word == "ephemeral") {
             result.ephemeral = true;
         } else if (word != "on") {
-            written.reject(word, "expected on, from=SNAPSHOT, save-on-exit=NAME or ephemeral");
+            written.reject(
+                word, "expected on, from=SNAPSHOT, save-on-exit=NAME, volume=PATH or ephemeral");
         }
     }
     return result;
@@ -53,6 +70,7 @@ Settings Settings::read(const policy::OperatorConfig& config) {
     const json::Node node = config.section("snapshots");
     node.allow_only({"enabled", "byName", "store", "maxBytes"});
     return {.enabled = node["enabled"].boolean(),
+            .forbidden = node["enabled"] && !node["enabled"].boolean(),
             .by_name = node["byName"].boolean(),
             .store = policy::absolute_path(node["store"]),
             .max_bytes = node["maxBytes"].optional<std::uint64_t>()};
@@ -67,10 +85,21 @@ std::string grant_advice(const policy::OperatorConfig& config) {
 }
 
 StoreOptions granted_store(const policy::OperatorConfig& config, const std::string& pod_namespace) {
+    if (!Settings::read(config).enabled) throw_not_granted("snapshots", config);
+    return own_store(config, pod_namespace);
+}
+
+StoreOptions own_store(const policy::OperatorConfig& config, const std::string& pod_namespace) {
     const Settings settings = Settings::read(config);
-    if (!settings.enabled) throw_not_granted("snapshots", config);
+    if (settings.forbidden) throw_not_granted("snapshots", config);
     return {settings.store.empty() ? policy::data_directory() + "/snapshots" : settings.store,
             pod_namespace, settings.max_bytes};
+}
+
+bool has_store(const policy::OperatorConfig& config) {
+    const Settings settings = Settings::read(config);
+    if (settings.enabled || settings.forbidden) return settings.enabled;
+    return ::access((own_store(config, "").path + "/format").c_str(), R_OK) == 0;
 }
 
 void require_grants(const Policy& wanted, const policy::OperatorConfig& config) {

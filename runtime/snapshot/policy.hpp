@@ -16,6 +16,7 @@ struct Settings {
     static Settings read(const policy::OperatorConfig& config);
 
     bool enabled = false;
+    bool forbidden = false;  // `enabled` is false, not merely absent.
     bool by_name = false;
     std::string store;  // Empty: the default.
     std::optional<std::uint64_t> max_bytes;
@@ -25,6 +26,7 @@ struct Policy {
     std::string from;          // A name or an id; empty: the image.
     std::string save_on_exit;  // A name, or empty.
     bool ephemeral = false;
+    std::vector<std::string> volumes;  // Their paths in the container, sorted.
 };
 
 Policy read_policy(const policy::Written& written);
@@ -35,5 +37,11 @@ std::string grant_advice(const policy::OperatorConfig& config);
 // These throw, with that advice, if the grant is missing.
 StoreOptions granted_store(const policy::OperatorConfig& config, const std::string& pod_namespace);
 void require_grants(const Policy& wanted, const policy::OperatorConfig& config);
+
+// The grant is there to stop annotations, which a workload may have written. What the user asks for
+// on the command line needs none, unless the config forbids snapshots.
+StoreOptions own_store(const policy::OperatorConfig& config, const std::string& pod_namespace);
+// Whether the snapshot commands have a store: one that is granted, or that `stockade jail` made.
+bool has_store(const policy::OperatorConfig& config);
 
 }  // namespace stockade::snapshot

@@ -29,7 +29,8 @@ std::string describe_size(std::uint64_t bytes) {
 
 Progress::Progress(std::string verb, std::function<std::uint64_t()> total)
     : verb_(std::move(verb)), find_total_(std::move(total)) {
-    if (::isatty(STDERR_FILENO) == 1) next_drawing_ms_ = sys::monotonic_ms() + quiet_ms;
+    if (!verb_.empty() && ::isatty(STDERR_FILENO) == 1)
+        next_drawing_ms_ = sys::monotonic_ms() + quiet_ms;
 }
 
 Progress::~Progress() {

@@ -13,6 +13,7 @@ std::string describe_size(std::uint64_t bytes);
 // A bar on standard error, if that is a terminal and the work turns out to be long.
 class Progress {
 public:
+    // With an empty verb it draws nothing.
     // `total` is called only if the bar appears, and gives 0 if the total is unknown.
     Progress(std::string verb, std::function<std::uint64_t()> total);
     Progress(const Progress&) = delete;

@@ -2,6 +2,9 @@
 
 #include <linux/magic.h>
 
+#include <ctime>
+
+#include "runtime/sys/digest.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/format_version.hpp"
@@ -30,10 +33,10 @@ std::optional<std::string> identity_of(const std::string& path) {
 
 }  // namespace
 
-std::string short_digest(std::string_view bytes) {
-    std::uint64_t hash = 0xcbf29ce484222325;
-    for (const char byte : bytes) hash = (hash ^ static_cast<unsigned char>(byte)) * 0x100000001b3;
-    return fmt::format("{:016x}", hash);
+std::int64_t now_ns() {
+    timespec now{};
+    ::clock_gettime(CLOCK_REALTIME, &now);
+    return std::int64_t{now.tv_sec} * 1'000'000'000 + now.tv_nsec;
 }
 
 bool is_layer_id(std::string_view word) {
@@ -43,21 +46,29 @@ bool is_layer_id(std::string_view word) {
 Layer Layer::read(std::string id, std::string_view text, const std::string& source) {
     const json::Document document(text, source, json::Encoding::any_bytes);
     const json::Node root = document.root();
-    json::read_version(root, store_format);
+    json::read_version(root, format_with_volumes);
     return {.id = std::move(id),
             .parent = read_parent(root),
             .created = root["created"].string(),
             .size = root["size"].optional<std::uint64_t>(),
             .owners = Owners::read(root),
             .base = root["base"].string(),
-            .has_memory = root["memory"].boolean()};
+            .has_memory = root["memory"].boolean(),
+            .image = root["image"].string(),
+            .volumes = root["volumes"].strings(),
+            .has_implied = root["implied"].boolean(),
+            .saved_from = root["savedFrom"].string(),
+            .saved_ns = root["savedAt"].integer<std::int64_t>()};
 }
 
 std::string Layer::text() const {
     json::Writer out;
     out.object([&] {
-        out.field("version", store_format).field("parent", parent).field("created", created);
+        out.field("version", volumes.empty() ? store_format : format_with_volumes);
+        out.field("parent", parent).field("created", created);
         out.field("size", size).field("base", base).field("memory", has_memory);
+        out.field("image", image).field("implied", has_implied).key("volumes").list(volumes);
+        out.field("savedFrom", saved_from).field("savedAt", saved_ns);
         owners.write(out);
     });
     return out.line();
@@ -95,13 +106,13 @@ bool Anchor::is_gone() const {
 
 // A collision is harmless: attach() compares both paths with the record.
 std::string Work::key_for(const std::string& state_dir, const std::string& anchor_path) {
-    return short_digest(state_dir + '\0' + anchor_path);
+    return text::short_digest(state_dir + '\0' + anchor_path);
 }
 
 Work Work::read(std::string key, std::string_view text, const std::string& source) {
     const json::Document document(text, source, json::Encoding::any_bytes);
     const json::Node root = document.root();
-    json::read_version(root, store_format);
+    json::read_version(root, format_with_volumes);
     return {.key = std::move(key),
             .state_dir = root.required("stateDir").string(),
             .anchor = {{root.required("anchor").string(), root.required("anchorId").string()},
@@ -110,30 +121,55 @@ Work Work::read(std::string key, std::string_view text, const std::string& sourc
             .parent = read_parent(root),
             .owners = Owners::read(root),
             .base = root["base"].string(),
-            .ephemeral = root["ephemeral"].boolean()};
+            .ephemeral = root["ephemeral"].boolean(),
+            .image = root["image"].string(),
+            .volumes = root["volumes"].list([](json::Node each) {
+                return Volume{each.required("path").string(), each.required("source").string()};
+            }),
+            .began_ns = root["began"].integer<std::int64_t>()};
 }
 
 std::string Work::text() const {
     json::Writer out;
     out.object([&] {
-        out.field("version", store_format).field("stateDir", state_dir);
+        out.field("version", volumes.empty() ? store_format : format_with_volumes);
+        out.field("stateDir", state_dir);
         out.field("anchor", anchor.path).field("anchorId", anchor.identity);
         out.field("volume", anchor.mount_root.path).field("volumeId", anchor.mount_root.identity);
         out.field("from", from).field("parent", parent).field("base", base);
-        out.field("ephemeral", ephemeral);
+        out.field("ephemeral", ephemeral).field("image", image).field("began", began_ns);
+        out.key("volumes").array([&] {
+            for (const Volume& each : volumes) {
+                out.object([&] { out.field("path", each.path).field("source", each.source); });
+            }
+        });
         owners.write(out);
     });
     return out.line();
+}
+
+std::string Work::identity() const {
+    return began_ns != 0 ? fmt::format("{}@{}", key, began_ns) : "";
+}
+
+Layer Work::next_layer() const {
+    Layer layer{.parent = parent,
+                .owners = owners,
+                .base = base,
+                .image = image,
+                .saved_from = identity(),
+                .saved_ns = now_ns()};
+    for (const Volume& each : volumes) layer.volumes.push_back(each.path);
+    return layer;
 }
 
 std::string Work::container_id() const {
     return sys::base_name(state_dir);
 }
 
-bool Work::is_held() const {
-    const auto holder =
-        sys::read_file_if_exists(FdRef::cwd(), sys::join_path(state_dir, holder_file));
-    return holder && holder->find(key) != std::string::npos;
+bool Work::is_in_use() const {
+    const auto use = sys::read_file_if_exists(FdRef::cwd(), sys::join_path(state_dir, use_file));
+    return use && use->find(key) != std::string::npos;
 }
 
 }  // namespace stockade::snapshot

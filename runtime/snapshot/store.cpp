@@ -7,6 +7,7 @@
 
 #include "runtime/policy/written.hpp"
 #include "runtime/snapshot/access.hpp"
+#include "runtime/snapshot/damage.hpp"
 #include "runtime/snapshot/draft.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/path.hpp"
@@ -125,7 +126,19 @@ std::optional<std::string> Store::find_name(const std::string& name) const {
 void Store::require_free(const std::string& name) const {
     if (is_layer_id(name)) throw Error("snapshot '{}': a name must not look like an id", name);
     const Lock lock(*this);
-    if (find_name(name)) throw Error("snapshot '{}' exists already", name);
+    if (find_name(name)) throw NameTaken("snapshot '{}' exists already", name);
+}
+
+void Store::add_name(const std::string& name, const std::string& id) const {
+    const Lock lock(*this);
+    require_free(name);
+    const Chain named = chain(id);
+    // The draft is made outside names/, where every file counts as a name.
+    const Scratch scratch(*this);
+    sys::replace_file(scratch.folder(), "name", named.layers[0].id + "\n", 0600,
+                      sys::Durability::flushed);
+    move(*this, scratch.path() + "/name", "names/" + name, RENAME_NOREPLACE);
+    flush("names");
 }
 
 void Store::remove_name(const std::string& name) const {
@@ -172,11 +185,48 @@ Node Store::tree(const std::vector<Layer>& layers, const std::string& upper) con
     return Node::of_layers(std::move(roots));
 }
 
+Trees Store::trees(const std::vector<Layer>& layers, const Work* work) const {
+    allow_many_descriptors();
+    std::map<std::string, std::vector<Fd>> roots;
+    const auto add = [&](const std::string& path, const std::string& folder, bool must_exist) {
+        constexpr int flags = O_PATH | O_DIRECTORY | O_NOFOLLOW;
+        Fd root = must_exist ? sys::open_at(folder_, folder, flags)
+                             : sys::open_if_exists(folder_, folder, flags);
+        if (root) roots[path].push_back(std::move(root));
+    };
+    if (work != nullptr) {
+        add("/", work->folder() + "/upper", false);
+        for (const Volume& volume : work->volumes) {
+            add(volume.path, work->folder() + "/volumes/" + volume_key(volume.path), false);
+        }
+    }
+    for (const Layer& each : layers) {
+        add("/", "layers/" + each.id + "/fs", true);
+        for (const std::string& path : each.volumes) {
+            add(path, "layers/" + each.id + "/volumes/" + volume_key(path), false);
+        }
+    }
+    Trees found;
+    for (auto& [path, each] : roots) found.emplace(path, Node::of_layers(std::move(each), path));
+    return found;
+}
+
+Baseline Store::baseline(const std::vector<Layer>& layers, const std::string& volume) const {
+    // Each includes those below it, so the topmost is enough.
+    for (const Layer& each : layers) {
+        const std::string path = "layers/" + each.id + "/baselines/" + volume_key(volume);
+        if (const auto content = sys::read_file_if_exists(folder_, path, max_baseline_size)) {
+            return Baseline::read(*content, path_of(path));
+        }
+    }
+    return {};
+}
+
 std::uint64_t Store::size_of(const Layer& layer) const {
     if (layer.size) return *layer.size;
     Layer measured = layer;
     measured.size = text::to_integer<std::uint64_t>(
-        ask_with_file_access([&] { return std::to_string(measure(tree({layer}))); }));
+        ask_with_file_access([&] { return std::to_string(measure(trees({layer}))); }));
     try {
         sys::replace_file(folder_, "layers/" + layer.id + "/meta.json", measured.text(), 0600,
                           sys::Durability::flushed);
@@ -193,14 +243,18 @@ std::optional<Work> Store::find_work(const std::string& key) const {
     const auto content = sys::read_file_if_exists(folder_, path);
     // A power cut leaves an empty record if the container had not started yet or was ephemeral.
     if (!content || content->empty()) return std::nullopt;
-    return Work::read(key, *content, path_of(path));
+    Work work = Work::read(key, *content, path_of(path));
+    work.provisional = sys::status_at(folder_, work.folder() + "/" + provisional_file).has_value();
+    return work;
 }
 
 std::vector<Work> Store::works() const {
     const Lock lock(*this);
     std::vector<Work> all;
     for (const std::string& key : list("work")) {
-        if (auto work = find_work(key)) all.push_back(std::move(*work));
+        skip_if_damaged(*this, [&] {
+            if (auto work = find_work(key)) all.push_back(std::move(*work));
+        });
     }
     return all;
 }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/snapshot/baseline.hpp"
 #include "runtime/snapshot/records.hpp"
 #include "runtime/snapshot/tree.hpp"
 
@@ -23,6 +24,17 @@ struct StoreOptions {
 struct Chain {
     std::vector<Layer> layers;
     Fd lock;  // A shared lock on the topmost, which collect() respects.
+};
+
+class NameTaken : public Error {
+public:
+    using Error::Error;
+};
+
+struct CacheEntry {
+    std::string key;
+    std::string id;
+    timespec used{};
 };
 
 // One namespace's part of the store.
@@ -53,19 +65,32 @@ public:
 
     // The id that a name stands for.
     std::optional<std::string> find_name(const std::string& name) const;
-    // Throws unless `name` is valid and not taken.
+    // Throws unless `name` is valid, and NameTaken if it is taken.
     void require_free(const std::string& name) const;
+    void add_name(const std::string& name, const std::string& id) const;
     void remove_name(const std::string& name) const;
+
+    // The cache keeps snapshots that can be fetched again, until their room is needed.
+    void cache(const std::string& key, const std::string& id) const;
+    void uncache(const std::string& key) const;
+    // Also marks the entry as used now.
+    std::optional<Chain> find_cached(const std::string& key) const;
+    std::vector<CacheEntry> cache_entries() const;
 
     Layer layer(const std::string& id) const;
     // `reference` is a name or an id. Throws if there is no such snapshot.
     Chain chain(const std::string& reference) const;
     // The merged files of `layers`, below those of the folder `upper` if that is given.
     Node tree(const std::vector<Layer>& layers, const std::string& upper = {}) const;
+    // The same for the root filesystem and each volume, below the writes of `work` if that is
+    // given. A tree that none of them has is left out.
+    Trees trees(const std::vector<Layer>& layers, const Work* work = nullptr) const;
+    Baseline baseline(const std::vector<Layer>& layers, const std::string& volume) const;
     // Measures a snapshot layer that has no size yet.
     std::uint64_t size_of(const Layer& layer) const;
 
     std::optional<Work> find_work(const std::string& key) const;
+    // Skips, with a warning, those whose record cannot be read.
     std::vector<Work> works() const;
 
     // Makes a rename or removal in that folder survive a power cut.

@@ -1,9 +1,11 @@
 #include "runtime/snapshot/tree.hpp"
 
 #include <sys/resource.h>
+#include <sys/xattr.h>
 
 #include <algorithm>
 #include <deque>
+#include <iterator>
 #include <set>
 
 #include "runtime/sys/file.hpp"
@@ -15,14 +17,6 @@ namespace {
 // Empty if there is no such file.
 Fd look_up(FdRef dir, const std::string& name) {
     return sys::find_in_root(dir, name, O_PATH | O_NOFOLLOW, sys::Follow::nothing);
-}
-
-// A deep walk needs more than the usual soft limit of 1024.
-void allow_many_descriptors() {
-    rlimit limit{};
-    if (::getrlimit(RLIMIT_NOFILE, &limit) < 0) return;
-    limit.rlim_cur = limit.rlim_max;
-    ::setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 using Inodes = std::set<std::pair<dev_t, ino_t>>;
@@ -42,31 +36,53 @@ std::uint64_t measure(const Node& node, Inodes& linked) {
 
 }  // namespace
 
-Node Node::of_layers(std::vector<Fd> layers) {
+void allow_many_descriptors() {
+    rlimit limit{};
+    if (::getrlimit(RLIMIT_NOFILE, &limit) < 0) return;
+    limit.rlim_cur = limit.rlim_max;
+    ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+Node Node::of_directory(Fd directory, std::string path) {
+    std::vector<Fd> files;
+    files.push_back(std::move(directory));
+    return of_layers(std::move(files), std::move(path));
+}
+
+Node Node::of_layers(std::vector<Fd> layers, std::string path) {
     Node root;
+    root.root_path_ = std::move(path);
     root.files_ = std::move(layers);
     root.status_ = sys::status_of(root.files_.at(0));
     return root;
 }
 
 Node Node::of_engine(Fd merged, Fd upper, std::string_view prefix) {
-    std::vector<Fd> files;
-    files.push_back(std::move(merged));
-    Node root = of_layers(std::move(files));
+    Node root = of_directory(std::move(merged), "/");
     root.engine_upper_ = std::move(upper);
     root.engine_prefix_ = prefix;
     return root;
 }
 
 std::string Node::path() const {
-    if (parent_ == nullptr) return "/";
+    if (parent_ == nullptr) return root_path_;
     std::vector<const Node*> ancestors;
     for (const Node* node = this; node->parent_ != nullptr; node = node->parent_) {
         ancestors.push_back(node);
     }
-    std::string joined;
+    std::string joined = ancestors.back()->parent_->root_path_;
+    if (joined == "/") joined.clear();
     for (size_t i = ancestors.size(); i-- > 0;) joined.append("/").append(ancestors[i]->name_);
     return joined;
+}
+
+bool Node::is_implied() const {
+    return is_directory() && engine_prefix_.empty() && is_marked_implied(files_[0]);
+}
+
+bool Node::was_copied_up() const {
+    return S_ISREG(status_.st_mode) && ::getxattr(sys::descriptor_path(files_[0]).c_str(),
+                                                  "user.overlay.origin", nullptr, 0) >= 0;
 }
 
 Attributes Node::attributes() const {
@@ -163,6 +179,13 @@ bool Node::find_in_engine(const Node& parent) {
     return true;
 }
 
+std::vector<std::string> all_names(const Node* one, const Node& other) {
+    if (one == nullptr) return other.names();
+    std::vector<std::string> names;
+    std::ranges::set_union(one->names(), other.names(), std::back_inserter(names));
+    return names;
+}
+
 Fd open_merged(const std::vector<std::string>& folders, const std::string& path) {
     constexpr int max_links = 40;
     std::vector<Fd> roots;
@@ -196,6 +219,12 @@ Fd open_merged(const std::vector<std::string>& folders, const std::string& path)
 std::uint64_t measure(const Node& root) {
     Inodes linked;
     return measure(root, linked);
+}
+
+std::uint64_t measure(const Trees& trees) {
+    std::uint64_t size = 0;
+    for (const auto& [path, root] : trees) size += measure(root);
+    return size;
 }
 
 }  // namespace stockade::snapshot

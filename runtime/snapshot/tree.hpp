@@ -2,6 +2,7 @@
 // descriptor, no link is followed, and only regular files and directories are ever opened.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -17,7 +18,9 @@ inline constexpr int max_tree_depth = 2048;
 class Node {
 public:
     // The root of several snapshot layers, topmost first, merged as overlayfs would merge them.
-    static Node of_layers(std::vector<Fd> layers);
+    // `path` is where the container has that root.
+    static Node of_layers(std::vector<Fd> layers, std::string path = "/");
+    static Node of_directory(Fd directory, std::string path);
     // The root of what an engine's overlay has in `upper`, whose marks start with `prefix`.
     // Content comes from `merged`, since the upper file may be only a reference to a lower one.
     static Node of_engine(Fd merged, Fd upper, std::string_view prefix);
@@ -25,6 +28,8 @@ public:
     const std::string& name() const { return name_; }
     // From the root, as in "/etc/hosts": for messages and archives, never for opening.
     std::string path() const;
+    // An O_PATH descriptor, unless this is a root that was opened otherwise.
+    FdRef descriptor() const { return files_[0]; }
     const struct stat& status() const { return status_; }
     bool is_directory() const { return S_ISDIR(status_.st_mode); }
     bool is_deletion() const { return is_whiteout(status_); }
@@ -32,6 +37,10 @@ public:
     bool is_opaque() const { return opaque_; }
     // An opaque directory, or one inside it.
     bool hides_image() const { return hides_image_; }
+    // See mark_implied().
+    bool is_implied() const;
+    // Whether overlayfs made this file of an upper directory as a copy of a lower one.
+    bool was_copied_up() const;
 
     // overlayfs's own attributes are left out. Those of the file that have the same prefix are
     // escaped.
@@ -68,6 +77,7 @@ private:
 
     const Node* parent_ = nullptr;
     std::string name_;
+    std::string root_path_;  // Only in a root.
     int depth_ = 0;
     struct stat status_{};
     bool opaque_ = false;
@@ -78,6 +88,15 @@ private:
     Fd engine_upper_;                 // Empty where the whole directory is taken.
 };
 
+// The changes to the root filesystem, under "/", and those to each volume, under its path.
+using Trees = std::map<std::string, Node>;
+
+// The sorted names that either directory has. `one` may be null.
+std::vector<std::string> all_names(const Node* one, const Node& other);
+
+// A deep walk, or many snapshot layers and volumes, need more than the usual soft limit of 1024.
+void allow_many_descriptors();
+
 // Opens the regular file that an overlay of `folders`, topmost first, would show at `path`, with
 // links followed inside it. Empty if there is none.
 Fd open_merged(const std::vector<std::string>& folders, const std::string& path);
@@ -85,5 +104,6 @@ Fd open_merged(const std::vector<std::string>& folders, const std::string& path)
 // What a tree takes in the store: each file's data in whole blocks, and a block at least.
 inline constexpr std::uint64_t block_size = 4096;
 std::uint64_t measure(const Node& root);
+std::uint64_t measure(const Trees& trees);
 
 }  // namespace stockade::snapshot

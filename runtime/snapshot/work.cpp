@@ -3,21 +3,19 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 
-#include "runtime/snapshot/access.hpp"
 #include "runtime/snapshot/collect.hpp"
-#include "runtime/snapshot/copy.hpp"
+#include "runtime/snapshot/damage.hpp"
+#include "runtime/snapshot/upper.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/format_version.hpp"
 #include "runtime/sys/path.hpp"
 #include "runtime/sys/undo.hpp"
 
 namespace stockade::snapshot {
 namespace {
-
-std::string folder_of(const Work& work) {
-    return "work/" + work.key;
-}
 
 // Empty if there is no such folder. It tries again if a rollback replaced the folder meanwhile.
 Fd lock_work(const Store& store, const std::string& key) {
@@ -28,10 +26,6 @@ Fd lock_work(const Store& store, const std::string& key) {
         const auto now = sys::status_at(store.folder(), "work/" + key);
         if (now && sys::same_file(*now, sys::status_of(folder))) return folder;
     }
-}
-
-std::vector<Layer> layers_below(const Store& store, const Work& work) {
-    return work.parent.empty() ? std::vector<Layer>() : store.chain(work.parent).layers;
 }
 
 void require_same_owners(const Owners& saved, const Work& work, std::string_view what) {
@@ -50,115 +44,149 @@ std::vector<Layer> set_parent(const Store& store, Work& work, const std::string&
     return layers;
 }
 
+[[noreturn]] void refuse_earlier_writes(const Work& known, std::string_view difference) {
+    throw Error(
+        "the store contains the writes of an earlier container '{0}' {1}; 'stockade snapshot rm "
+        "--container {0}' drops them",
+        known.container_id(), difference);
+}
+
 void require_same_request(const Work& known, const Work& wanted) {
     if (known.state_dir != wanted.state_dir || known.anchor.path != wanted.anchor.path) {
         throw Error("its key in the snapshot store is taken by container '{}'",
                     known.container_id());
     }
     const bool same_request = known.from == wanted.from && !wanted.ephemeral;
-    if (!same_request || known.anchor.identity != wanted.anchor.identity) {
-        throw Error(
-            "the store contains the writes of an earlier container '{0}' {1}; 'stockade snapshot "
-            "rm "
-            "--container {0}' drops them",
-            known.container_id(),
-            same_request ? "on storage that is not mounted" : "with another snapshot annotation");
+    if (!same_request) refuse_earlier_writes(known, "with another snapshot annotation");
+    if (known.anchor.identity != wanted.anchor.identity) {
+        refuse_earlier_writes(known, "on storage that is not mounted");
     }
     require_same_owners(known.owners, wanted, "what it wrote earlier");
 }
 
-// An overlay's root shows the attributes of the upper directory, so it takes those of `model`.
-void make_upper(const Store& store, const Work& work, const std::string& model) {
-    const std::string draft = folder_of(work) + "/upper.new";
-    sys::make_directory(store.folder(), draft, 0700);
-    const Fd source = sys::open_at(FdRef::cwd(), model, O_PATH | O_DIRECTORY);
-    const struct stat status = sys::status_of(source);
-    Attributes attributes{status.st_mode, status.st_uid, status.st_gid, status.st_atim,
-                          status.st_mtim};
-    const auto set_attributes = [&] {
-        attributes.xattrs = read_xattrs(source);
-        std::erase_if(attributes.xattrs, [](const Xattr& xattr) {
-            const bool is_mark =
-                xattr.name.starts_with(overlay_prefix) && !xattr.name.starts_with(escaped_prefix);
-            return is_mark || xattr.name.starts_with("trusted.overlay.");
-        });
-        apply(attributes, sys::open_at(store.folder(), draft, O_PATH));
-    };
-    if (::geteuid() != 0) {
-        // An ordinary user can give away files only to the container's own users.
-        if (!work.owners.to_container(IdKind::user, status.st_uid)) attributes.uid = ::geteuid();
-        if (!work.owners.to_container(IdKind::group, status.st_gid)) attributes.gid = ::getegid();
+// The volumes that the annotation names and those that the snapshot has, with their sources.
+std::vector<Volume> find_volumes(const Work& wanted, const std::vector<std::string>& inherited,
+                                 const FindSource& find_source) {
+    std::vector<std::string> paths = inherited;
+    for (const Volume& volume : wanted.volumes) add_volume_path(paths, volume.path);
+    std::vector<Volume> volumes;
+    for (const std::string& path : paths) {
+        const std::string context =
+            std::ranges::binary_search(inherited, path) && !wanted.from.empty()
+                ? fmt::format("snapshot '{}' has the volume '{}'", wanted.from, path)
+                : fmt::format("'volume={}'", path);
+        if (!find_source) throw Error("{}, which cannot be mounted here", context);
+        volumes.push_back({path, in_context(context, [&] { return find_source(path); })});
     }
-    if (attributes.uid == ::geteuid() && attributes.gid == ::getegid()) {
-        set_attributes();
-    } else {
-        with_file_access(set_attributes);
-    }
-    move(store, draft, folder_of(work) + "/upper");
+    return volumes;
 }
 
-void copy_tree_into(Draft& draft, const Store& store, const std::vector<Layer>& layers,
-                    const std::string& upper) {
-    draft.fill(
-        [&](Budget& budget) { copy_tree(store.tree(layers, upper), draft.folder(), budget); });
+// `saved` is the tree's folder in each snapshot layer, and `base` what lies below them all.
+std::vector<std::string> lowers_of(const Store& store, const std::vector<Layer>& layers,
+                                   const std::string& saved, const std::string& base) {
+    std::vector<std::string> lowers;
+    for (const Layer& layer : layers) {
+        const std::string path = "layers/" + layer.id + "/" + saved;
+        if (saved == "fs" || sys::status_at(store.folder(), path))
+            lowers.push_back(store.path_of(path));
+    }
+    lowers.push_back(base);
+    return lowers;
+}
+
+Attached make_folders(const Store& store, const Work& work, const std::vector<Layer>& layers,
+                      const Base& base) {
+    const bool has_implied = std::ranges::any_of(layers, &Layer::has_implied);
+    const auto prepare = [&](std::vector<std::string> lowers, const std::string& upper,
+                             const std::string& scratch) {
+        if (!sys::status_at(store.folder(), upper))
+            make_upper(store, upper, lowers, work.owners, has_implied);
+        sys::make_directory(store.folder(), scratch, 0700);
+        return OverlayFolders{std::move(lowers), store.path_of(upper), store.path_of(scratch)};
+    };
+    const std::string folder = work.folder();
+    Attached attached;
+    if (!layers.empty() && layers[0].has_memory &&
+        !sys::status_at(store.folder(), folder + "/upper")) {
+        attached.memory = store.path_of("layers/" + layers[0].id + "/criu");
+    }
+    if (!work.volumes.empty()) sys::make_directory(store.folder(), folder + "/volumes", 0700);
+    for (const auto& [path, source] : work.volumes) {
+        const std::string key = volume_key(path);
+        attached.volumes[path] = prepare(lowers_of(store, layers, "volumes/" + key, source),
+                                         fmt::format("{}/volumes/{}", folder, key),
+                                         fmt::format("{}/work-{}", folder, key));
+    }
+    // The root's comes last, since a save takes it as the sign that the container has run.
+    static_cast<OverlayFolders&>(attached) =
+        prepare(lowers_of(store, layers, "fs", base.rootfs), folder + "/upper", folder + "/work");
+    return attached;
+}
+
+// The files beside the record. `folder` is relative to the store.
+void write_markers(const Store& store, const Work& work, const std::string& folder) {
+    Backup{work.parent, work.state_dir}.write(store, folder);
+    const std::string marker = folder + "/" + provisional_file;
+    if (work.provisional) sys::open_at(store.folder(), marker, O_WRONLY | O_CREAT, 0600);
 }
 
 }  // namespace
 
 std::optional<Work> earlier_writes(const Store& store, const std::string& key) {
-    auto known = store.find_work(key);
-    if (known && (known->ephemeral || known->anchor.is_gone())) known.reset();
-    return known;
+    try {
+        auto known = store.find_work(key);
+        if (known && !known->outlives_container()) known.reset();
+        return known;
+    } catch (const NewerFormat&) {
+        throw;
+    } catch (const Error& error) {
+        throw Error("{}; {}", error.what(), damage_advice(store));
+    }
 }
 
-IdleWork hold_idle(const Store& store, const std::string& key) {
+IdleWork lock_idle(const Store& store, const std::string& key) {
     Fd lock = lock_work(store, key);
     const auto work = lock ? store.find_work(key) : std::nullopt;
     if (!work) throw Error("the container's writes were removed meanwhile");
-    if (work->is_held()) throw Error("container '{}' is starting; try again", work->container_id());
+    if (work->is_in_use())
+        throw Error("container '{}' is starting; try again", work->container_id());
     return {*work, std::move(lock)};
 }
 
-Attached attach(const Store& store, Work wanted, const Base& base) {
-    const std::string folder = folder_of(wanted);
+Attached attach(const Store& store, Work wanted, const Base& base, const FindSource& find_source) {
+    const std::string folder = wanted.folder();
     // Waits for a save or rollback that began while the container did not exist.
     const Fd work_lock = lock_work(store, wanted.key);
     const Store::Lock lock(store);
-    const auto known = earlier_writes(store, wanted.key);
-    std::vector<Layer> layers;
-    if (known) {
+    if (auto known = earlier_writes(store, wanted.key)) {
         require_same_request(*known, wanted);
-        layers = layers_below(store, *known);
-    } else {
-        if (!wanted.from.empty()) layers = set_parent(store, wanted, wanted.from);
-        if (!sys::make_directory(store.folder(), folder, 0700)) {
-            move(store, folder, "tmp/" + sys::random_hex(16));
-            sys::make_directory(store.folder(), folder, 0700);
+        if (find_volumes(wanted, known->next_layer().volumes, find_source) != known->volumes) {
+            refuse_earlier_writes(*known, "with other volumes");
         }
+        known->provisional = wanted.provisional;
+        write_markers(store, *known, folder);
+        return make_folders(store, *known, chain_below(store, *known).layers, base);
     }
-    Undo remove_new([&] {
-        if (!known) remove_files(store, folder);
-    });
+
+    const std::string reference = wanted.parent.empty() ? wanted.from : wanted.parent;
+    const auto layers =
+        reference.empty() ? std::vector<Layer>() : set_parent(store, wanted, reference);
+    wanted.volumes = find_volumes(
+        wanted, layers.empty() ? std::vector<std::string>() : layers[0].volumes, find_source);
+    wanted.began_ns = now_ns();
+    if (!sys::make_directory(store.folder(), folder, 0700)) {
+        move(store, folder, "tmp/" + sys::random_hex(16));
+        sys::make_directory(store.folder(), folder, 0700);
+    }
+    Undo remove_new([&] { remove_files(store, folder); });
+    write_markers(store, wanted, folder);
     // Written in place, since a rename would need a second flush. Readers wait for the lock.
-    if (!known) sys::create_file(store.folder(), folder + "/meta.json", wanted.text());
-    const Work& work = known ? *known : wanted;
-    Attached attached{.upper = store.path_of(folder + "/upper"),
-                      .work = store.path_of(folder + "/work")};
-    for (const Layer& layer : layers) {
-        attached.lowers.push_back(store.path_of("layers/" + layer.id + "/fs"));
-    }
-    attached.lowers.push_back(base.rootfs);
-    if (!known || !sys::status_at(store.folder(), folder + "/upper")) {
-        make_upper(store, work, attached.lowers.front());
-        if (!layers.empty() && layers[0].has_memory) {
-            attached.memory = store.path_of("layers/" + layers[0].id + "/criu");
-        }
-    }
-    sys::make_directory(store.folder(), folder + "/work", 0700);
-    if (!known && !layers.empty() && !layers[0].base.empty() && !base.hint.empty() &&
-        layers[0].base != base.hint) {
+    sys::create_file(store.folder(), folder + "/meta.json", wanted.text());
+    Attached attached = make_folders(store, wanted, layers, base);
+    if (!layers.empty() && is_other_image(layers[0], wanted.image, base)) {
         attached.warnings.push_back(
-            fmt::format("snapshot '{}' was made on another image ({})", work.from, layers[0].base));
+            fmt::format("snapshot '{}' was made on another image ({})", wanted.from,
+                        layers[0].image.empty() ? layers[0].base : layers[0].image));
     }
     remove_new.commit();
     return attached;
@@ -172,11 +200,18 @@ void flush_record(const std::string& upper) {
 void roll_back(const Store& store, Work work, const std::string& reference) {
     const Scratch scratch(store);
     const Store::Lock lock(store);
-    set_parent(store, work, reference);
+    const std::vector<Layer> layers = set_parent(store, work, reference);
+    for (const std::string& path : layers[0].volumes) {
+        if (std::ranges::find(work.volumes, path, &Volume::path) != work.volumes.end()) continue;
+        throw Error("snapshot '{}' has the volume '{}', which container '{}' lacks", reference,
+                    path, work.container_id());
+    }
+    work.began_ns = now_ns();
     sys::make_directory(scratch.folder(), "writes", 0700);
+    write_markers(store, work, scratch.path() + "/writes");
     sys::replace_file(scratch.folder(), "writes/meta.json", work.text(), 0600,
                       sys::Durability::flushed);
-    move(store, scratch.path() + "/writes", folder_of(work), RENAME_EXCHANGE);
+    move(store, scratch.path() + "/writes", work.folder(), RENAME_EXCHANGE);
     store.flush("work");
 }
 
@@ -195,36 +230,13 @@ void discard_work(const Store& store, const std::string& key) {
     remove_files(store, trash);
 }
 
-Layer copy_writes(const Store& store, const Work& work, Draft& draft) {
-    std::vector<Layer> layers = layers_below(store, work);
-    std::string upper = folder_of(work) + "/upper";
-    Layer layer{.parent = work.parent, .owners = work.owners, .base = work.base};
-    const bool has_upper = sys::status_at(store.folder(), upper).has_value();
-    if (!has_upper && layers.empty()) {
-        throw Error("container '{}' has not run, so there is nothing to save", work.container_id());
-    }
-    if (layers.size() == max_chain) {
-        layer.parent.clear();
-        copy_tree_into(draft, store, layers, has_upper ? upper : "");
-    } else if (has_upper) {
-        copy_tree_into(draft, store, {}, upper);
-    } else {
-        // Nothing was written since the last save or rollback.
-        draft.fill([&](Budget& budget) {
-            budget.charge(block_size);
-            sys::make_directory(draft.folder(), "fs", 0700);
-            apply(store.tree(layers).attributes(), sys::open_directory(draft.folder(), "fs"));
-        });
-    }
-    return layer;
+void keep_work(const Store& store, const Work& work) {
+    sys::remove_file(store.folder(), work.folder() + "/" + provisional_file);
+    store.flush(work.folder());
 }
 
-std::string save_idle(const Store& store, const Work& work, Draft& draft) {
-    if (sys::status_at(store.folder(), folder_of(work) + "/upper") &&
-        layers_below(store, work).size() < max_chain) {
-        return draft.publish_writes_of(work);
-    }
-    return draft.publish(copy_writes(store, work, draft));
+Chain chain_below(const Store& store, const Work& work) {
+    return work.parent.empty() ? Chain() : store.chain(work.parent);
 }
 
 }  // namespace stockade::snapshot

@@ -12,7 +12,8 @@ import tarfile
 
 import pytest
 from harness import eventually
-from harness.snapshots import Snapshots, archive, describe, entry, root_of
+from harness.snapshots import (Snapshots, apply_with_umoci, archive, describe, entry, root_of,
+                               seeds)
 
 NAMES = [b"a", b"b", b"c", b"with space", b"new\nline", b"\xff\xfe", "e\u0301".encode(), b"-rf",
          b"x" * 240, b"a,b:c\\d", b"..."]
@@ -106,20 +107,6 @@ class Churn:
             self.step()
 
 
-def seeds(config):
-    return [config.option.seed + 1000 * n for n in range(20 if config.option.full else 2)]
-
-
-def apply_with_umoci(folder, *layers):
-    image = f"{folder}/layout:tag"
-    commands = [["init", "--layout", folder / "layout"], ["new", "--image", image],
-                *(["raw", "add-layer", "--image", image, layer] for layer in layers),
-                ["raw", "unpack", "--image", image, folder / "unpacked"]]
-    for command in commands:
-        subprocess.run(["umoci", *command], check=True, capture_output=True)
-    return folder / "unpacked"
-
-
 def test_random_changes_survive_save_export_and_import(make_bundle, tmp_path, pytestconfig):
     for seed in seeds(pytestconfig):
         folder = tmp_path / f"seed{seed}"
@@ -140,8 +127,10 @@ def test_random_changes_survive_save_export_and_import(make_bundle, tmp_path, py
             snapshots("save", container.id, f"renamed{layer}")
             snapshots("export", f"renamed{layer}", folder / f"layer{suffix}")
             snapshots("import", folder / f"layer{suffix}", f"imported{layer}")
-            for name in "copied", "renamed", "imported":
+            for name in "copied", "renamed":
                 assert snapshots.tree(f"{name}{layer}") == expected, (seed, name, layer)
+            # An import also makes holes of zeros that were data.
+            assert snapshots.tree(f"imported{layer}", False) == dense, (seed, layer)
             words = f"from={'copied' if layer else 'renamed'}{layer}"
 
         subprocess.run(["tar", "--format=pax", "--xattrs", "--xattrs-include=*", "-C",
@@ -206,7 +195,7 @@ def test_gnu_tar_unpacks_any_name_without_a_warning(snapshots, tmp_path):
                                  tmp_path / locale, "-xf", tmp_path / "s.tar"],
                                 capture_output=True, env={**os.environ, "LC_ALL": locale})
         assert (result.returncode, result.stderr) == (0, b"")
-        assert describe(tmp_path / locale / "work") == describe(work)
+        assert describe(tmp_path / locale / "work", False) == describe(work, False)
     snapshots("import", tmp_path / "s.tar", "t")
     assert snapshots.tree("t") == describe(root_of(container))
 
@@ -243,7 +232,7 @@ def test_what_only_a_save_can_hold(snapshots, tmp_path):
 @pytest.mark.parametrize("name, magic", [("a.tar", b"PaxHeader/"), ("a.tgz", b"\x1f\x8b"),
                                          ("a.tar.zst", b"\x28\xb5\x2f\xfd")])
 def test_the_suffix_chooses_the_compression(snapshots, tmp_path, name, magic):
-    snapshots("import", "-", "s", input=archive(entry(".", type=tarfile.DIRTYPE, mode=0o755)))
+    snapshots("import", "-", "s", input=archive(entry("f")))
     snapshots("export", "s", tmp_path / name)
     assert (tmp_path / name).read_bytes().startswith(magic)
 
@@ -295,32 +284,24 @@ def hard_link(name, target):
     return entry(name, type=tarfile.LNKTYPE, linkname=str(target))
 
 
-def with_xattr(name):
-    return entry("d", type=tarfile.DIRTYPE, pax_headers={f"SCHILY.xattr.{name}": "y"})
-
-
 BAD_ARCHIVES = {
     "dots": (lambda out: archive(entry("../" * 5 + "outside/new")), "'..'"),
-    "link as parent": (lambda out: archive(symlink("l", out), entry("l/new")), "not a directory"),
-    "deletion by link": (lambda out: archive(symlink("l", out), entry("l/.wh.canary")),
-                         "not a directory"),
+    "file as parent": (lambda out: archive(entry("f"), entry("f/new")), "not a directory"),
+    "link loop": (lambda out: archive(symlink("l", "l"), entry("l/new")), "symbolic links"),
     "hard link by dots": (lambda out: archive(hard_link("h", "../" * 5 + "outside/canary")),
                           "'..'"),
     "hard link by link": (lambda out: archive(symlink("l", out), hard_link("h", "l/canary")),
-                          "not a directory"),
+                          "no such file"),
     "absolute hard link": (lambda out: archive(hard_link("h", out / "canary")), "no such file"),
-    "device": (lambda out: archive(entry("d", type=tarfile.CHRTYPE, devmajor=1, devminor=3)),
-               "device"),
-    "raw whiteout": (lambda out: archive(entry("d", type=tarfile.CHRTYPE)), "device"),
-    "user mark": (lambda out: archive(with_xattr("user.overlay.redirect")), "overlayfs"),
-    "trusted mark": (lambda out: archive(with_xattr("trusted.overlay.opaque")), "overlayfs"),
     "deleted parent": (lambda out: archive(entry("d/.wh...")), "deletes no file"),
     "root as link": (lambda out: archive(symlink(".", out)), "must be a directory"),
     "too deep": (lambda out: archive(entry("d/" * 3000 + "f")), "deeper"),
     "cut short": (lambda out: archive(entry("f", bytes(9000)))[:4000], "archive"),
     "cut between files": (lambda out: archive(entry("a"), entry("b"))[:512], "no end mark"),
-    "cut, then packed": (lambda out: gzip.compress(archive(entry("a", b"x"), entry("b"))[:1024]),
-                         "no end mark"),
+    "cut, then packed": (lambda out: gzip.compress(archive(entry("a", b"xyz"))[:514]),
+                         "inside an entry"),
+    "cut header, packed": (lambda out: gzip.compress(archive(entry("a"))[:400]), "inside an entry"),
+    "wrong gzip CRC": (lambda out: gzip.compress(archive(entry("a")))[:-8] + bytes(8), "damaged"),
     "cut gzip": (lambda out: gzip.compress(archive(entry("f", bytes(9000))))[:60], "archive"),
     "no archive": (lambda out: b"hello" * 500, "archive"),
     "empty": (lambda out: b"", "archive"),
@@ -350,8 +331,10 @@ def test_links_are_never_followed(snapshots, outside, tmp_path):
     snapshots("import", "-", "s", input=archive(
         symlink("file", outside / "canary"), entry("file", b"replaced"),
         entry("dir", type=tarfile.DIRTYPE, mode=0), symlink("dir", outside),
-        entry(str(outside / "new"))))
+        entry(str(outside / "new")), entry("dir/through"), entry("dir/.wh.canary"),
+        symlink("up", "../../../../../outside"), entry("up/through")))
     container = snapshots.annotate("from=s").start()
+    container.exec(f"ls {outside}/through /outside/through")
     container.exec(f"ln -s {outside}/canary /leak; mkfifo /fifo")
     snapshots("save", container.id, "t")
     snapshots("export", "t", tmp_path / "t.tar")

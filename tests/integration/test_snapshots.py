@@ -401,7 +401,7 @@ def test_max_bytes_holds(snapshots):
     assert container.status == "running"
     container.delete()
     snapshots.refuses("save", container.id, "s", saying="maxBytes")
-    for entries in [entry("big", bytes(2000000))], [entry(str(n)) for n in range(1000)]:
+    for entries in [entry("big", b"x" * 2000000)], [entry(str(n)) for n in range(1000)]:
         snapshots.refuses("import", "-", "s", input=archive(*entries), saying="maxBytes")
     assert snapshots.contents("tmp") == []
     snapshots("rm", "first")

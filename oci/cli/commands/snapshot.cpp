@@ -3,9 +3,13 @@
 #include "oci/cli/snapshot_reports.hpp"
 #include "oci/extensions/snapshot/save.hpp"
 #include "oci/state/freeze.hpp"
+#include "runtime/policy/written.hpp"
 #include "runtime/snapshot/collect.hpp"
+#include "runtime/snapshot/damage.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/path.hpp"
 #include "runtime/sys/self.hpp"
+#include "runtime/sys/text.hpp"
 
 namespace stockade::cli {
 namespace {
@@ -55,11 +59,40 @@ void inspect(const Settings& settings, const Arguments& arguments) {
     print_snapshot(store_for(settings, arguments), arguments.operands()[0], format_of(arguments));
 }
 
+// A snapshot's name or id comes before a container's id.
+oci::Changes changes_of(const Settings& settings, const Store& store, const std::string& word) {
+    const bool is_snapshot = snapshot::is_layer_id(word)
+                                 ? sys::status_at(store.folder(), "layers/" + word).has_value()
+                                 : policy::is_name(word) && store.find_name(word);
+    if (!is_snapshot) {
+        return in_context(fmt::format("there is no snapshot '{}'", word),
+                          [&] { return oci::changes_of_container(settings, word); });
+    }
+    oci::Changes changes{store.chain(word)};
+    changes.open = [&store, layers = changes.chain.layers] { return store.trees(layers); };
+    return changes;
+}
+
 void diff(const Settings& settings, const Arguments& arguments) {
-    const auto& names = arguments.operands();
-    print_changes(store_for(settings, arguments),
-                  names.size() == 2 ? std::optional(names[0]) : std::nullopt, names.back(),
+    const auto& words = arguments.operands();
+    const Store store = store_for(settings, arguments);
+    const auto before =
+        words.size() == 2 ? std::optional(changes_of(settings, store, words[0])) : std::nullopt;
+    print_changes(before,
+                  arguments.is_on("container") ? oci::changes_of_container(settings, words.back())
+                                               : changes_of(settings, store, words.back()),
                   format_of(arguments));
+}
+
+void apply(const Settings& settings, const Arguments& arguments) {
+    const auto& operands = arguments.operands();
+    // A relative path suits `stockade jail`, which shows a project at its own path.
+    const std::string volume = operands[1].starts_with('/')
+                                   ? operands[1]
+                                   : sys::join_path(sys::real_path("."), operands[1]);
+    apply_and_print(store_for(settings, arguments), operands[0], volume, operands[2],
+                    {.dry_run = arguments.is_on("dry-run"), .force = arguments.is_on("force")},
+                    format_of(arguments));
 }
 
 void rollback(const Settings& settings, const Arguments& arguments) {
@@ -67,13 +100,15 @@ void rollback(const Settings& settings, const Arguments& arguments) {
 }
 
 void become_archiver(const char* command, const Store& store, const std::string& name,
-                     const std::string& file, const snapshot::Owners& owners) {
+                     const std::string& file, const snapshot::Owners& owners,
+                     const Arguments& arguments) {
     json::Writer request;
     request.object([&] {
         request.field("version", snapshot::store_format).field("store", store.options().path);
         request.field("namespace", store.options().pod_namespace);
         request.field("maxBytes", store.options().max_bytes);
         request.field("name", name).field("file", file);
+        request.field("since", arguments.value("since")).field("parent", arguments.value("parent"));
         owners.write(request);
     });
     const std::string path = sys::companion_path("stockade-snapshot");
@@ -83,7 +118,8 @@ void become_archiver(const char* command, const Store& store, const std::string&
 
 void export_layer(const Settings& settings, const Arguments& arguments) {
     const auto& operands = arguments.operands();
-    become_archiver("export", store_for(settings, arguments), operands[0], operands[1], {});
+    become_archiver("export", store_for(settings, arguments), operands[0], operands[1], {},
+                    arguments);
 }
 
 std::vector<jail::IdRange> id_ranges(const Arguments& arguments, const std::string& flag) {
@@ -101,10 +137,19 @@ void import_layer(const Settings& settings, const Arguments& arguments) {
     const auto& operands = arguments.operands();
     become_archiver(
         "import", store_for(settings, arguments), operands[1], operands[0],
-        maps.uids.empty() ? snapshot::Owners::usual() : snapshot::Owners::of_container(maps));
+        maps.uids.empty() ? snapshot::Owners::usual() : snapshot::Owners::of_container(maps),
+        arguments);
 }
 
 void remove(const Settings& settings, const Arguments& arguments) {
+    if (arguments.is_on("damaged")) {
+        const Store store = store_for(settings, arguments);
+        for (const std::string& path : snapshot::remove_damaged(store)) {
+            sys::print(fmt::format("removed {}\n", text::printable(store.path_of(path))));
+        }
+    } else if (arguments.operands().empty()) {
+        throw Error("'snapshot rm' needs a NAME or --damaged");
+    }
     for (const std::string& each : arguments.operands()) {
         if (arguments.is_on("container")) {
             oci::drop_writes(settings, each);
@@ -118,6 +163,7 @@ void collect(const Settings& settings, const Arguments& arguments) {
     const ReportFormat format = format_of(arguments);
     snapshot::Collected sum;
     for (const Store& store : oci::open_store(settings, "").all_namespaces()) {
+        store.works();  // It warns of damaged records, which keep their files.
         const snapshot::Collected part = snapshot::collect(store);
         sum.layers += part.layers;
         sum.containers += part.containers;
@@ -136,21 +182,35 @@ constexpr Flag format_flag{"format", 'f', "FORMAT", "table (default) or json"};
 constexpr Flag report_flags[] = {format_flag, namespace_flag};
 constexpr Flag save_flags[] = {
     {"memory", 0, "", "also save the processes, through CRIU, so that containers resume from it"}};
+constexpr Flag diff_flags[] = {
+    {"container", 0, "", "the last operand is a container, even if a snapshot has that name"},
+    format_flag,
+    namespace_flag};
+constexpr Flag apply_flags[] = {
+    {"dry-run", 0, "", "list what would be done, and change nothing"},
+    {"force", 0, "", "also overwrite or delete the files that have changed in DIR"},
+    format_flag,
+    namespace_flag};
+constexpr Flag export_flags[] = {
+    {"since", 0, "OLDER", "write only what has changed since the snapshot OLDER"}, namespace_flag};
 constexpr Flag import_flags[] = {
+    {"parent", 0, "NAME", "put it on this snapshot, as an export with --since needs"},
     {"uidmap", 0, "INSIDE:OUTSIDE:COUNT", "for containers with this uid mapping; may be repeated"},
     {"gidmap", 0, "INSIDE:OUTSIDE:COUNT", "the same for gids (default: as --uidmap)"},
     namespace_flag};
 constexpr Flag remove_flags[] = {
     {"container", 0, "", "the operands are deleted containers; drop the writes kept for a restart"},
+    {"damaged", 0, "", "remove the snapshots and containers' writes whose records cannot be read"},
     namespace_flag};
 
 constexpr Command save_command{
     .name = "save",
-    .summary = "Save a container's root filesystem changes as a snapshot",
+    .summary = "Save a container's changes as a snapshot",
     .operands = "ID NAME",
     .details =
         "Prints the snapshot's id. A unique prefix of the container's id is enough. A running\n"
-        "container is frozen while its changes are copied. Volumes and tmpfs mounts are left out.",
+        "container is frozen while its changes are copied. Of its mounts, only those that\n"
+        "the annotation names with volume=PATH are saved.",
     .flags = save_flags,
     .min_operands = 2,
     .max_operands = 2,
@@ -169,15 +229,29 @@ constexpr Command inspect_command{.name = "inspect",
                                   .max_operands = 1,
                                   .run = after_recovery<inspect>};
 
-constexpr Command diff_command{
-    .name = "diff",
-    .summary = "List what a snapshot changes",
-    .operands = "NAME [NAME]",
-    .details = "With one name, the changes to the image; with two, from the first to the second.",
-    .flags = report_flags,
-    .min_operands = 1,
-    .max_operands = 2,
-    .run = after_recovery<diff>};
+constexpr Command diff_command{.name = "diff",
+                               .summary = "List what a snapshot or a container changes",
+                               .operands = "NAME|ID [NAME|ID]",
+                               .details =
+                                   "With one operand, the changes to the image and the volumes; "
+                                   "with two, from the first\nto the second.",
+                               .flags = diff_flags,
+                               .min_operands = 1,
+                               .max_operands = 2,
+                               .run = after_recovery<diff>};
+
+constexpr Command apply_command{
+    .name = "apply",
+    .summary = "Write a volume's changes to a folder of the host",
+    .operands = "NAME PATH DIR",
+    .details =
+        "PATH is the volume's path in the container. A file that has changed in DIR since the\n"
+        "container started is a conflict: it stays, the rest is applied, and the status is 1.\n"
+        "An interrupted apply can be repeated.",
+    .flags = apply_flags,
+    .min_operands = 3,
+    .max_operands = 3,
+    .run = after_recovery<apply>};
 
 constexpr Command rollback_command{
     .name = "rollback",
@@ -194,7 +268,7 @@ constexpr Command export_command{
     .operands = "NAME FILE",
     .details =
         "FILE's suffix chooses .tar, .tar.gz or .tar.zst; - is a plain tar on standard output.",
-    .flags = {&namespace_flag, 1},
+    .flags = export_flags,
     .min_operands = 2,
     .max_operands = 2,
     .run = after_recovery<export_layer>};
@@ -212,10 +286,9 @@ constexpr Command import_command{
 constexpr Command remove_command{
     .name = "rm",
     .summary = "Remove a snapshot's name",
-    .operands = "NAME...",
+    .operands = "[NAME...]",
     .details = "Its files stay until gc finds that no container or other snapshot uses them.",
     .flags = remove_flags,
-    .min_operands = 1,
     .max_operands = any_number,
     .run = after_recovery<remove>};
 
@@ -227,9 +300,9 @@ constexpr Command gc_command{
     .flags = {&format_flag, 1},
     .run = after_recovery<collect>};
 
-constexpr const Command* subcommands[] = {&save_command,   &list_command,     &inspect_command,
-                                          &diff_command,   &rollback_command, &export_command,
-                                          &import_command, &remove_command,   &gc_command};
+constexpr const Command* subcommands[] = {
+    &save_command,     &list_command,   &inspect_command, &diff_command,   &apply_command,
+    &rollback_command, &export_command, &import_command,  &remove_command, &gc_command};
 
 }  // namespace
 

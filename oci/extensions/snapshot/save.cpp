@@ -1,6 +1,7 @@
 #include "oci/extensions/snapshot/save.hpp"
 
 #include <algorithm>
+#include <memory>
 
 #include "bundle/spec/spec.hpp"
 #include "oci/extensions/policies.hpp"
@@ -27,21 +28,27 @@ struct Candidate {
     std::string where;  // Tells two of the same id apart.
 };
 
+snapshot::StoreOptions store_options(const Settings& settings, const std::string& pod_namespace) {
+    const policy::OperatorConfig config = current_config(settings);
+    return snapshot::has_store(config) ? snapshot::own_store(config, pod_namespace)
+                                       : snapshot::granted_store(config, pod_namespace);
+}
+
 std::vector<Candidate> all_candidates(const Settings& settings) {
     std::vector<Candidate> found;
     const std::vector<std::string> here = Folder::list(settings.root);
     found.reserve(here.size());
     for (const std::string& id : here) found.push_back({.id = id, .root = settings.root});
     const policy::OperatorConfig config = current_config(settings);
-    // One that exists goes by the settings that it was created with.
-    if (!snapshot::Settings::read(config).enabled) return found;
+    // A container that exists does not need the grant now: it keeps the settings that it had.
+    if (!snapshot::has_store(config)) return found;
     const std::string own_root = here.empty() ? "" : sys::real_path(settings.root);
-    for (const Store& store : Store(snapshot::granted_store(config, "")).all_namespaces()) {
+    for (const Store& store : Store(snapshot::own_store(config, "")).all_namespaces()) {
         for (const snapshot::Work& work : store.works()) {
             const std::string root = sys::parent_of(work.state_dir);
-            const bool held = work.is_held();
-            if (held ? root == own_root : work.ephemeral || work.anchor.is_gone()) continue;
-            found.push_back({work.container_id(), held ? root : "", store.options().pod_namespace,
+            const bool in_use = work.is_in_use();
+            if (in_use ? root == own_root : !work.outlives_container()) continue;
+            found.push_back({work.container_id(), in_use ? root : "", store.options().pod_namespace,
                              work.key, work.anchor.path});
         }
     }
@@ -56,7 +63,7 @@ std::vector<Candidate> find_candidates(const Settings& settings, const std::stri
         return exact ? each.id != id : id.empty() || !each.id.starts_with(id);
     });
     if (found.empty()) {
-        snapshot::granted_store(current_config(settings), "");
+        store_options(settings, "");
         throw Error(
             "container does not exist: '{}' (in {}; containerd and Docker need --root, and a "
             "stopped container needs the annotation io.stockade.snapshot)",
@@ -77,7 +84,7 @@ Candidate find_candidate(const Settings& settings, const std::string& id) {
 }
 
 bool is_managed(const Container& container) {
-    return sys::status_at(container.folder().fd(), snapshot::holder_file).has_value();
+    return sys::status_at(container.folder().fd(), snapshot::use_file).has_value();
 }
 
 // Without a PID namespace, other processes may outlive the first.
@@ -121,10 +128,8 @@ std::string save_managed(const Container& container, const std::string& name,
                         [&] { return snapshot::copy_writes(store, work, draft); });
 }
 
-std::string save_from_engine(const Settings& settings, const Container& container,
-                             const std::string& name, const DumpMemory& dump_memory) {
-    const Store store = open_store(settings, saved_policies(container).pod.namespace_name);
-    const snapshot::Base base = snapshot::Base::at(container.record().rootfs);
+snapshot::Base engine_overlay(const Container& container) {
+    snapshot::Base base = snapshot::Base::at(container.record().rootfs);
     if (base.upper.empty()) {
         throw Error(
             "container '{}' has no annotation io.stockade.snapshot and its root is not a kernel "
@@ -132,7 +137,18 @@ std::string save_from_engine(const Settings& settings, const Container& containe
             "Podman, run this under 'podman unshare')",
             container.id());
     }
-    const snapshot::Layer layer{.owners = owners_of(container.spec()), .base = base.hint};
+    return base;
+}
+
+std::string save_from_engine(const Settings& settings, const Container& container,
+                             const std::string& name, const DumpMemory& dump_memory) {
+    const Store store = open_store(settings, saved_policies(container).pod.namespace_name);
+    const snapshot::Base base = engine_overlay(container);
+    const snapshot::Layer layer{.owners = owners_of(container.spec()),
+                                .base = base.hint,
+                                .image = image_of(container.record()),
+                                .saved_from = container.id() + "@" + container.record().created,
+                                .saved_ns = snapshot::now_ns()};
     Draft draft(store, name);
     return save_by_copy(container, draft, dump_memory, [&] {
         draft.fill([&](snapshot::Budget& budget) {
@@ -145,7 +161,7 @@ std::string save_from_engine(const Settings& settings, const Container& containe
 }  // namespace
 
 Store open_store(const Settings& settings, const std::string& pod_namespace) {
-    return Store(snapshot::granted_store(current_config(settings), pod_namespace));
+    return Store(store_options(settings, pod_namespace));
 }
 
 std::string save_snapshot(const Settings& settings, const std::string& id, const std::string& name,
@@ -155,7 +171,7 @@ std::string save_snapshot(const Settings& settings, const std::string& id, const
         if (dump_memory) throw Error("--memory: container '{}' is not running", found.id);
         const Store store = open_store(settings, found.pod_namespace);
         Draft draft(store, name);
-        return snapshot::save_idle(store, snapshot::hold_idle(store, found.key).work, draft);
+        return snapshot::save_idle(store, snapshot::lock_idle(store, found.key).work, draft);
     }
     const Container container = Container::open(found.root, found.id, Access::change);
     return is_managed(container) ? save_managed(container, name, dump_memory)
@@ -166,7 +182,7 @@ void roll_back(const Settings& settings, const std::string& id, const std::strin
     const Candidate found = find_candidate(settings, id);
     if (found.root.empty()) {
         const Store store = open_store(settings, found.pod_namespace);
-        snapshot::roll_back(store, snapshot::hold_idle(store, found.key).work, reference);
+        snapshot::roll_back(store, snapshot::lock_idle(store, found.key).work, reference);
         return;
     }
     const Container container = Container::open(found.root, found.id, Access::change);
@@ -182,11 +198,40 @@ void roll_back(const Settings& settings, const std::string& id, const std::strin
     snapshot::roll_back(store, work_of(store, use, container), reference);
 }
 
+Changes changes_of_container(const Settings& settings, const std::string& id) {
+    const Candidate found = find_candidate(settings, id);
+    std::shared_ptr<const Store> store;
+    std::string key = found.key;
+    if (found.root.empty()) {
+        store = std::make_shared<Store>(store_options(settings, found.pod_namespace));
+    } else {
+        const Container container = Container::open(found.root, found.id, Access::look);
+        if (!is_managed(container)) {
+            return {.open = [base = engine_overlay(container)] {
+                snapshot::Trees trees;
+                trees.emplace("/", base.changes());
+                return trees;
+            }};
+        }
+        const SnapshotUse use = SnapshotUse::read(container);
+        store = std::make_shared<Store>(use.store);
+        key = use.key;
+    }
+    const Store::Lock lock(*store);
+    const auto work = store->find_work(key);
+    if (!work) throw Error("container '{}' has no writes in the store", found.id);
+    Changes changes{snapshot::chain_below(*store, *work)};
+    changes.open = [store, work, layers = changes.chain.layers] {
+        return store->trees(layers, &*work);
+    };
+    return changes;
+}
+
 void drop_writes(const Settings& settings, const std::string& id) {
     for (const Candidate& found : find_candidates(settings, id)) {
         if (!found.root.empty()) throw Error("container '{}' exists; delete it first", found.id);
         const Store store = open_store(settings, found.pod_namespace);
-        snapshot::discard_work(store, snapshot::hold_idle(store, found.key).work.key);
+        snapshot::discard_work(store, snapshot::lock_idle(store, found.key).work.key);
     }
 }
 

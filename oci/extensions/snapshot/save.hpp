@@ -23,6 +23,13 @@ std::string save_snapshot(const Settings& settings, const std::string& id, const
 
 void roll_back(const Settings& settings, const std::string& id, const std::string& reference);
 
+// The changes of a snapshot or a container. They stay in the store while this lives.
+struct Changes {
+    snapshot::Chain chain;
+    std::function<snapshot::Trees()> open;  // Call it with access to the files.
+};
+Changes changes_of_container(const Settings& settings, const std::string& id);
+
 // Drops what a deleted container left for its restart.
 void drop_writes(const Settings& settings, const std::string& id);
 

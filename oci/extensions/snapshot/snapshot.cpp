@@ -3,6 +3,8 @@
 
 #include "oci/extensions/extension.hpp"
 #include "oci/extensions/prepared.hpp"
+#include "oci/extensions/snapshot/jail_volumes.hpp"
+#include "oci/extensions/snapshot/mounts.hpp"
 #include "oci/extensions/snapshot/use.hpp"
 #include "runtime/jail/overlay.hpp"
 #include "runtime/sys/child_task.hpp"
@@ -41,15 +43,28 @@ void check_policies(const Policies& policies) {
 std::unique_ptr<Setup> plan_create(Prepared& prepared) {
     if (!prepared.policies.annotation(key)) return nullptr;
     check_policies(prepared.policies);
-    // Its directories are known once the store has been opened.
-    prepared.plan.root.value().overlay.emplace();
+    // The directories of the overlays are known once the store has been opened.
+    jail::Root& root = prepared.plan.root.value();
+    root.overlay.emplace();
+    const policy::Written written = prepared.policies.annotation(key).value();
+    for (const std::string& path : snapshot::read_policy(written).volumes) {
+        in_context(fmt::format("{}: 'volume={}'", written.origin, path),
+                   [&] { volume_mount(root, path).overlay.emplace(); });
+    }
     prepared.record.extensions.emplace_back(key);
     return std::make_unique<SnapshotSetup>();
 }
 
 CheckpointTerms checkpoint(const Container& container, const Policies&, CriuUse use) {
-    if (use == CriuUse::dump_and_delete && container.record().uses(key) &&
-        SnapshotUse::read(container).policy.ephemeral) {
+    if (!container.record().uses(key)) return {};
+    const snapshot::Policy wanted = SnapshotUse::read(container).policy;
+    if (!wanted.volumes.empty()) {
+        throw Error(
+            "the processes of a container with the snapshot volume '{}' cannot be saved or "
+            "restored; 'stockade snapshot save' without --memory saves its files",
+            wanted.volumes[0]);
+    }
+    if (use == CriuUse::dump_and_delete && wanted.ephemeral) {
         throw Error(
             "an ephemeral container's files end with it, so it could not be restored; "
             "'stockade snapshot save --memory' saves both");
@@ -81,6 +96,7 @@ InspectedLayer examine(const Inspected& subject) {
     return {.in_force = true, .detail = use.describe(), .facts = [use](json::Writer& out) {
                 out.field("from", use.policy.from).field("saveOnExit", use.policy.save_on_exit);
                 out.field("ephemeral", use.policy.ephemeral).field("store", use.store.path);
+                out.key("volumes").list(use.policy.volumes);
             }};
 }
 
@@ -123,7 +139,9 @@ extern constexpr Extension snapshot_extension{
     // A later process enters the mount namespace that has the overlay.
     .plan_exec = nothing_for_exec,
     .checkpoint = checkpoint,
+    .check_start = show_warnings,
     .release = release_snapshot,
+    .plan_jail = plan_jail_volumes,
     .inspect = {"snapshot", examine, /*needs_process=*/false},
     .doctor = {"snapshots", try_snapshots},
     .write_features = write_features,

@@ -15,8 +15,9 @@ struct Prepared;
 struct SnapshotUse {
     snapshot::StoreOptions store;
     snapshot::Policy policy;
-    std::string key;      // Of its writes.
-    bool is_new = false;  // They began with this container.
+    std::string key;      // The key of its writes in the store.
+    bool is_new = false;  // False if it continues with the writes of an earlier container.
+    std::vector<std::string> warnings;  // For the container's standard error, when it starts.
 
     static SnapshotUse read(const Container& container);
     std::string text() const;
@@ -24,15 +25,22 @@ struct SnapshotUse {
     std::string describe() const;
 };
 
-// Gives the plan's root the container's overlay. Returns the images that the container is to
-// resume from, or an empty string.
+// Gives the plan the overlays of the root and the volumes. Returns the images that the container is
+// to resume from, or an empty string.
 std::string attach_snapshot(Prepared& prepared, const Container& container);
 
 // Waits for the disk, so call it while the container is busy setting itself up.
 void flush_snapshot(const Prepared& prepared);
+// Engines hide the runtime's log, so the warnings go where the container's own output does.
+void show_warnings(const Container& container);
 // Saves or discards the writes of a container whose processes have ended, as its policy says.
 void release_snapshot(const Container& container);
 
+// Throws if `save-on-exit` has a name that is taken.
+void require_free_name(const snapshot::Store& store, const std::string& name);
+
 snapshot::Owners owners_of(const bundle::Spec& spec);
+// The name of the container's image. Empty unless the engine gives it.
+std::string image_of(const Record& record);
 
 }  // namespace stockade::oci

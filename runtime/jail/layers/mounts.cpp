@@ -8,6 +8,7 @@
 
 #include "runtime/jail/layers/building.hpp"
 #include "runtime/jail/layers/layers.hpp"
+#include "runtime/jail/overlay.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/mount_table.hpp"
@@ -180,11 +181,20 @@ bool copy_symlink(const Mount& mount, const Context& context) {
     return true;
 }
 
+// The root of a user namespace may not enter the store, and an ordinary user may not mount.
+Fd open_volume(const Overlay& overlay, size_t index, const Context& context) {
+    return context.privileged_supervisor && context.supervisor
+               ? context.request(Message::Kind::need_volume, static_cast<int>(index))
+               : make_overlay(overlay);
+}
+
 void bind(const Root& root, size_t index, Context& context) {
     const Mount& mount = root.mounts[index];
     if (mount.copy_symlink && copy_symlink(mount, context)) return;
-    const Fd tree =
-        clone_host_path(context, mount.source, (mount.flags & MS_REC) != 0 ? recursive : single);
+    const Fd tree = mount.overlay
+                        ? open_volume(*mount.overlay, index, context)
+                        : clone_host_path(context, mount.source,
+                                          (mount.flags & MS_REC) != 0 ? recursive : single);
     if (mount.id_mapping) {
         context.supervisor.send(Message::Kind::need_id_mapping, static_cast<int>(index), {}, tree);
         context.supervisor.await_go();

@@ -1,327 +1,275 @@
-#include <archive.h>
-#include <archive_entry.h>
+// Unpacks an OCI layer to the tree that containerd's overlayfs snapshotter would make of it.
 
 #include <algorithm>
-#include <map>
-#include <memory>
+#include <cstring>
+#include <set>
 
 #include "runtime/snapshot/archiver/archive.hpp"
-#include "runtime/snapshot/copy.hpp"
+#include "runtime/snapshot/archiver/tar_reader.hpp"
+#include "runtime/snapshot/archiver/tree_builder.hpp"
+#include "runtime/snapshot/baseline.hpp"
+#include "runtime/snapshot/volumes.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/path.hpp"
-#include "runtime/sys/text.hpp"
 
 namespace stockade::snapshot {
 namespace {
 
-// The components of a path below the layer's root.
-using Path = std::vector<std::string>;
+constexpr auto block = static_cast<std::int64_t>(block_size);
 
-// What the attributes of directories may take in memory while they wait for the end.
-constexpr size_t max_deferred_bytes = size_t{1} << 30;
-
-Path split_path(const char* written) {
-    if (written == nullptr) throw Error("an entry has no name");
-    Path path;
-    for (const std::string_view part : text::words(written, "/")) {
-        if (part == "..") throw Error("'..' would lead out of the snapshot");
-        if (part == ".") continue;
-        if (!path.empty() && path.back().starts_with(whiteout_prefix)) {
-            throw Error("a deletion cannot contain files");
-        }
-        if (path.size() == max_tree_depth) {
-            throw Error("deeper than {} directories", max_tree_depth);
-        }
-        path.emplace_back(part);
-    }
-    return path;
+bool is_zero(std::string_view bytes) {
+    return bytes[0] == '\0' && std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0;
 }
 
-// libarchive writes each attribute twice, and reads one copy without decoding its name.
-std::string percent_encoded(std::string_view name) {
-    std::string encoded;
-    for (const char each : name) {
-        const auto byte = static_cast<unsigned char>(each);
-        const bool plain = byte > ' ' && byte < 127 && byte != '%' && byte != '=';
-        encoded += plain ? std::string(1, each) : fmt::format("%{:02X}", byte);
-    }
-    return encoded;
-}
+// Writes a new file, and leaves a hole wherever a block has only zeros.
+class SparseWriter {
+public:
+    SparseWriter(FdRef file, Budget& budget) : file_(file), budget_(budget) {}
 
-std::vector<Xattr> xattrs_of(archive_entry* entry, const IdTranslator& ids) {
-    std::map<std::string, std::string> found;
-    archive_entry_xattr_reset(entry);
-    const char* name = nullptr;
-    const void* value = nullptr;
-    size_t size = 0;
-    while (archive_entry_xattr_next(entry, &name, &value, &size) == ARCHIVE_OK) {
-        found[name] = size > 0 ? std::string(static_cast<const char*>(value), size) : "";
-    }
-    found.erase("security.selinux");
-    for (const auto& each : found) {
-        if (each.first.starts_with(overlay_prefix) || each.first.starts_with("trusted.overlay.")) {
-            throw Error("the attribute '{}' is overlayfs's own", each.first);
+    void write(std::string_view bytes, std::int64_t offset) {
+        size_t run = 0;  // Where the data that is not yet written starts.
+        for (size_t at = 0; at < bytes.size();) {
+            const auto position = offset + static_cast<std::int64_t>(at);
+            const std::string_view piece = bytes.substr(at, block - position % block);
+            if (is_zero(piece)) {
+                write_data(bytes.substr(run, at - run), offset + static_cast<std::int64_t>(run));
+                run = at + piece.size();
+            }
+            at += piece.size();
         }
-        const std::string twin = percent_encoded(each.first);
-        if (twin != each.first) found.erase(twin);
+        write_data(bytes.substr(run), offset + static_cast<std::int64_t>(run));
     }
-    std::vector<Xattr> xattrs;
-    xattrs.reserve(found.size());
-    for (const auto& [key, bytes] : found) xattrs.push_back({key, ids.xattr_to_file(key, bytes)});
-    return xattrs;
-}
 
-Attributes attributes_of(archive_entry* entry, const IdTranslator& ids) {
-    const timespec modified{archive_entry_mtime(entry), archive_entry_mtime_nsec(entry)};
-    const timespec accessed{archive_entry_atime(entry), archive_entry_atime_nsec(entry)};
-    return {.mode = archive_entry_mode(entry),
-            .uid = ids.to_file(IdKind::user, archive_entry_uid(entry)),
-            .gid = ids.to_file(IdKind::group, archive_entry_gid(entry)),
-            .accessed = archive_entry_atime_is_set(entry) != 0 ? accessed : modified,
-            .modified = modified,
-            .xattrs = xattrs_of(entry, ids)};
+    void finish(std::int64_t size) const {
+        if (position_ < size) sys::check(::ftruncate(file_.get(), size), "set the size");
+    }
+
+private:
+    void write_data(std::string_view bytes, std::int64_t offset) {
+        if (bytes.empty()) return;
+        if (offset != position_) sys::check(::lseek(file_.get(), offset, SEEK_SET), "seek");
+        // The entry has paid for the file's first block of data.
+        const std::int64_t first = std::max(paid_until_, offset / block) + (position_ == 0 ? 1 : 0);
+        position_ = offset + std::ssize(bytes);
+        paid_until_ = (position_ - 1) / block + 1;
+        budget_.charge((paid_until_ - first) * block_size);
+        sys::write_all(file_, bytes, "its data");
+    }
+
+    FdRef file_;
+    Budget& budget_;
+    std::int64_t position_ = 0;
+    std::int64_t paid_until_ = 0;
+};
+
+// Such an archive would unpack without an error, to files that nobody wants.
+void refuse_whole_image(FdRef root) {
+    const auto has = [&](const char* name) { return sys::status_at(root, name).has_value(); };
+    bool is_image = has("oci-layout") && has("index.json") && has("blobs");
+    if (const Fd file = sys::open_regular_in_root(root, "manifest.json")) {
+        std::string start(block_size, '\0');
+        start.resize(
+            sys::check(::read(file.get(), start.data(), start.size()), "read 'manifest.json'"));
+        is_image = is_image || (start.starts_with('[') && start.find("\"Config\"") != start.npos &&
+                                start.find("\"Layers\"") != start.npos);
+    }
+    if (!is_image) return;
+    throw Error(
+        "this is a whole image, as from 'podman save', and not one layer; load it with 'podman "
+        "load', or unpack it with tar and import one of its layers");
 }
 
 class Importer {
 public:
-    Importer(FdRef input, const IdTranslator& ids, FdRef folder, Budget& budget)
+    Importer(FdRef input, const IdTranslator& ids, FdRef folder, Budget& budget,
+             bool shows_progress)
         : ids_(ids),
           budget_(budget),
-          progress_("importing", [input] { return sys::status_of(input).st_size; }) {
-        make_directory(folder, "fs");
-        root_ = sys::open_directory(folder, "fs");
-        check(archive_read_support_filter_gzip(tar_.get()));
-        check(archive_read_support_filter_zstd(tar_.get()));
-        check(archive_read_support_format_tar(tar_.get()));
-        check(archive_read_open_fd(tar_.get(), input.get(), size_t{64} << 10));
-    }
+          folder_(folder),
+          progress_(shows_progress ? "importing" : "",
+                    [input] { return sys::status_of(input).st_size; }),
+          tar_(input) {}
 
-    void run() {
-        while (archive_entry* entry = next_entry()) {
+    Unpacked run(const Trees& parent) {
+        Unpacked result{tar_.manifest().value_or(Manifest())};
+        for (const std::string& volume : result.manifest.volumes) read_baseline(volume);
+        for (const auto& [path, tree] : parent) {
+            if (path != "/") add_volume_path(result.manifest.volumes, path);
+        }
+        make_trees(result.manifest.volumes);
+        while (archive_entry* entry = tar_.next_entry()) {
             const char* name = archive_entry_pathname(entry);
             in_context(fmt::format("'{:.200}'", name != nullptr ? name : ""),
                        [&] { add(entry, split_path(name)); });
-            report();
+            progress_.reach(tar_.input_bytes());
         }
-        // These come last, since new files would change a directory's time and inherit its ACL.
-        for (const auto& each : directories_) {
-            in_context(fmt::format("'{:.200}'", text::join(each.first, "/")),
-                       [&] { apply(each.second, open(each.first, false)); });
+        if (!tar_.manifest()) refuse_whole_image(trees_.front().builder.root());
+        for (Tree& tree : trees_) {
+            const auto below = parent.find(tree.path);
+            result.has_implied |=
+                tree.builder.finish(below != parent.end() ? &below->second : nullptr);
         }
+        omissions_.warn();
+        return result;
     }
 
 private:
-    [[noreturn]] void fail() const {
-        const char* message = archive_error_string(tar_.get());
-        throw Error("not a sound tar, tar.gz or tar.zst archive: {}",
-                    text::lower(message != nullptr ? message : "damaged"));
-    }
+    struct Tree {
+        std::string path;
+        Path components;
+        TreeBuilder builder;
+    };
 
-    void check(int result) const {
-        if (result < 0) fail();
-    }
-
-    void report() { progress_.reach(archive_filter_bytes(tar_.get(), -1)); }
-
-    archive_entry* next_entry() {
-        archive_entry* entry = nullptr;
-        const int result = archive_read_next_header(tar_.get(), &entry);
-        if (result == ARCHIVE_EOF) {
-            // libarchive takes input that ends between two entries for a whole archive.
-            if (archive_filter_bytes(tar_.get(), 0) == archive_read_header_position(tar_.get())) {
-                throw Error("the archive has no end mark, so it may have been cut short");
-            }
-            return nullptr;
-        }
-        // A name that is not text in our locale comes with a warning, and as the bytes we want.
-        const char* message = result == ARCHIVE_WARN ? archive_error_string(tar_.get()) : nullptr;
-        if (message == nullptr ||
-            std::string_view(message).find("can't be converted") == std::string_view::npos) {
-            check(result);
-        }
-        return entry;
-    }
-
-    // Makes it as an archive that does not list it implies, unless it exists.
-    void make_directory(FdRef dir, const std::string& name) {
-        const auto existing = sys::status_at(dir, name);
-        if (existing && !is_whiteout(*existing)) return;
-        budget_.charge(block_size);
-        if (existing) sys::remove_file(dir, name);
-        sys::make_directory(dir, name, 0700);
-        const Fd made = sys::open_directory(dir, name);
-        if (existing) make_opaque(made);
-        constexpr timespec now{0, UTIME_NOW};
-        apply({S_IFDIR | 0755, ids_.to_file(IdKind::user, 0), ids_.to_file(IdKind::group, 0), now,
-               now},
-              made);
-    }
-
-    // The directory at `path`, reached through directories only.
-    Fd open(const Path& path, bool make) {
-        Fd dir = sys::open_directory(root_, ".");
-        for (const std::string& name : path) {
-            if (make) make_directory(dir, name);
-            Fd next = sys::open_beneath(dir, name, O_PATH | O_NOFOLLOW, sys::Follow::nothing);
-            if (!S_ISDIR(sys::status_of(next).st_mode)) {
-                throw Error("its path leads through '{}', which is not a directory", name);
-            }
-            dir = std::move(next);
-        }
-        return dir;
-    }
-
-    void add(archive_entry* entry, const Path& path) {
-        const char* link = archive_entry_hardlink(entry);
-        const bool is_directory = link == nullptr && archive_entry_filetype(entry) == AE_IFDIR;
-        if (path.empty()) {
-            if (!is_directory) throw Error("the root must be a directory");
-            defer(path, attributes_of(entry, ids_));
-            return;
-        }
-        // An entry changes only what is in its directory, so the last one's is still good.
-        if (Path parent(path.begin(), path.end() - 1); !dir_ || parent != dir_path_) {
-            dir_ = open(parent, true);
-            dir_path_ = std::move(parent);
-        }
-        const std::string& name = path.back();
-        if (name.starts_with(whiteout_prefix)) {
-            add_deletion(name);
-            return;
-        }
-        const auto existing = sys::status_at(dir_, name);
-        if (existing && !(is_directory && (S_ISDIR(existing->st_mode) || is_whiteout(*existing)))) {
-            remove(path);
-        }
-        if (link != nullptr) {
-            add_hard_link(split_path(link), name);
-        } else if (is_directory) {
-            make_directory(dir_, name);
-            defer(path, attributes_of(entry, ids_));
-        } else {
-            const Attributes attributes = attributes_of(entry, ids_);
-            charge_entry(budget_, attributes);
-            apply(attributes, make_file(entry, name));
+    void make_trees(const std::vector<std::string>& volumes) {
+        trees_.push_back({"/", {}, {folder_, "fs", ids_, budget_}});
+        if (volumes.empty()) return;
+        sys::make_directory(folder_, "volumes", 0700);
+        const Fd folder = sys::open_directory(folder_, "volumes");
+        for (const std::string& path : volumes) {
+            trees_.push_back(
+                {path, split_path(path.c_str()), {folder, volume_key(path), ids_, budget_}});
         }
     }
 
-    void defer(const Path& path, Attributes attributes) {
-        size_t xattr_bytes = 0;
-        for (const auto& [name, value] : attributes.xattrs) {
-            xattr_bytes += name.size() + value.size();
+    void read_baseline(const std::string& volume) {
+        const std::string source = fmt::format("the archive's baseline of '{}'", volume);
+        if (tar_.next_entry() == nullptr) throw Error("{} is missing", source);
+        std::string content;
+        while (const auto part = tar_.next_block()) {
+            content += part->bytes;
+            if (content.size() > max_baseline_size) throw Error("{} is too large", source);
         }
-        budget_.charge(xattr_bytes);
-        deferred_bytes_ += sizeof attributes + xattr_bytes;
-        for (const std::string& part : path) deferred_bytes_ += sizeof(std::string) + part.size();
-        if (deferred_bytes_ > max_deferred_bytes) throw Error("too many directories");
-        directories_[path] = std::move(attributes);
+        budget_.charge(content.size());
+        Baseline::read(content, source);
+        sys::make_directory(folder_, "baselines", 0700);
+        sys::create_file(folder_, "baselines/" + volume_key(volume), content);
     }
 
-    // A later entry takes the place of an earlier one.
-    void remove(const Path& path) {
-        sys::remove_tree(dir_, path.back());
-        auto below = directories_.lower_bound(path);
-        while (below != directories_.end() && below->first.size() >= path.size() &&
-               std::equal(path.begin(), path.end(), below->first.begin())) {
-            below = directories_.erase(below);
-        }
+    // The innermost volume that contains `path`, or else the root filesystem. `path` becomes
+    // relative to it.
+    TreeBuilder& tree_for(Path& path) {
+        // They are sorted, so an inner volume comes after the one that contains it.
+        const auto tree = std::find_if(trees_.rbegin(), trees_.rend(), [&](const Tree& each) {
+            return each.components.size() <= path.size() &&
+                   std::equal(each.components.begin(), each.components.end(), path.begin());
+        });
+        path.erase(path.begin(), path.begin() + std::ssize(tree->components));
+        return tree->builder;
     }
 
-    // A deletion concerns the layers below, never what this one holds.
-    void add_deletion(const std::string& mark) {
-        if (mark == opaque_entry) {
-            if (dir_path_.empty()) throw Error("a snapshot cannot replace the root directory");
-            make_opaque(dir_);
-            return;
+    // containerd ignores the root's entry, which tar copies from whatever folder was packed. Those
+    // of our exports count. The first release's had no manifest, but were pax without user names.
+    bool root_counts(archive_entry* entry) const {
+        const char* user = archive_entry_uname(entry);
+        return tar_.manifest() || (tar_.entry_is_pax() && (user == nullptr || *user == '\0'));
+    }
+
+    // Returns false if the path has nothing to do with whiteouts.
+    bool add_whiteout(Path path) {
+        const auto mark = std::ranges::find_if(
+            path, [](const std::string& name) { return name.starts_with(whiteout_prefix); });
+        if (mark == path.end()) return false;
+        const std::string name = mark->substr(whiteout_prefix.size());
+        const bool is_opaque_mark = *mark == opaque_entry;
+        if (name.starts_with(whiteout_prefix) && !is_opaque_mark) {
+            omissions_.add("files of AUFS", *mark);
+            return true;
         }
-        const std::string name = mark.substr(whiteout_prefix.size());
+        if (mark + 1 != path.end()) throw Error("a deletion cannot contain files");
         if (name.empty() || name == "." || name == "..") throw Error("it deletes no file");
-        const auto existing = sys::status_at(dir_, name);
-        if (!existing) {
-            budget_.charge(block_size);
-            make_whiteout(dir_, name);
-        } else if (S_ISDIR(existing->st_mode)) {
-            make_opaque(sys::open_directory(dir_, name));
+        path.pop_back();
+        TreeBuilder& tree = tree_for(path);
+        if (!is_opaque_mark) {
+            path.push_back(name);
+            tree.add_deletion(path);
+        } else if (path.empty()) {
+            omissions_.add("an opaque mark on the root, which overlayfs ignores", opaque_entry);
+        } else {
+            tree.add_opaque_mark(path);
         }
+        return true;
     }
 
-    void add_hard_link(Path target, const std::string& name) {
-        if (target.empty()) throw Error("a hard link cannot lead to the root");
-        const std::string target_name = std::move(target.back());
-        target.pop_back();
-        const Fd target_dir = open(target, false);
-        const auto status = sys::status_at(target_dir, target_name);
-        if (!status || is_whiteout(*status)) {
-            throw Error("a hard link to '{}', which the archive does not contain", target_name);
+    void add(archive_entry* entry, const Path& whole_path) {
+        if (add_whiteout(whole_path)) return;
+        Path path = whole_path;
+        TreeBuilder& tree = tree_for(path);
+        const mode_t type = archive_entry_filetype(entry);
+        if (const char* link = archive_entry_hardlink(entry)) {
+            Path target = split_path(link);
+            if (devices_.contains(target)) return omit_device(entry, whole_path);
+            if (&tree_for(target) != &tree) throw Error("a hard link cannot cross a volume's edge");
+            tree.add_hard_link(path, std::move(target));
+        } else if (type == AE_IFDIR) {
+            if (whole_path.empty() && !root_counts(entry)) return;
+            tree.add_directory(path, attributes_of(entry, ids_, omissions_));
+        } else if (type == AE_IFCHR && archive_entry_rdev(entry) == 0) {
+            // A whiteout as overlayfs stores it, from a builder that packed an upper directory.
+            tree.add_deletion(path);
+        } else if (type == AE_IFREG || type == AE_IFLNK || type == AE_IFIFO) {
+            tree.add_file(
+                path, attributes_of(entry, ids_, omissions_),
+                [&](FdRef dir, const std::string& name) { return make_file(entry, dir, name); });
+        } else {
+            return omit_device(entry, whole_path);
         }
-        budget_.charge(block_size);
-        sys::check(::linkat(target_dir.get(), target_name.c_str(), dir_.get(), name.c_str(), 0),
-                   "link");
+        devices_.erase(whole_path);
     }
 
-    Fd make_file(archive_entry* entry, const std::string& name) {
+    void omit_device(archive_entry* entry, const Path& path) {
+        // They are remembered only for the sake of hard links to them.
+        constexpr size_t max_remembered = 10'000;
+        constexpr size_t max_depth = 16;
+        if (devices_.size() < max_remembered && path.size() <= max_depth) devices_.insert(path);
+        omissions_.add("devices", archive_entry_pathname(entry));
+    }
+
+    Fd make_file(archive_entry* entry, FdRef dir, const std::string& name) {
         const mode_t type = archive_entry_filetype(entry);
         if (type == AE_IFREG) {
-            Fd file = sys::open_at(dir_, name, O_WRONLY | O_CREAT | O_EXCL, 0600);
+            Fd file = sys::open_at(dir, name, O_WRONLY | O_CREAT | O_EXCL, 0600);
             write_content(file, archive_entry_size(entry));
             return file;
         }
-        if (type == AE_IFLNK) {
-            const char* target = archive_entry_symlink(entry);
-            sys::check(::symlinkat(target != nullptr ? target : "", dir_.get(), name.c_str()),
-                       "create");
-        } else if (type == AE_IFIFO) {
-            sys::check(::mkfifoat(dir_.get(), name.c_str(), 0600), "create");
-        } else {
-            throw Error("a device cannot be imported");
-        }
-        return sys::open_at(dir_, name, O_PATH | O_NOFOLLOW);
+        const char* target = archive_entry_symlink(entry);
+        sys::check(type == AE_IFLNK
+                       ? ::symlinkat(target != nullptr ? target : "", dir.get(), name.c_str())
+                       : ::mkfifoat(dir.get(), name.c_str(), 0600),
+                   "create");
+        return sys::open_at(dir, name, O_PATH | O_NOFOLLOW);
     }
 
-    void write_content(FdRef file, la_int64_t size) {
-        constexpr auto block = static_cast<la_int64_t>(block_size);
-        la_int64_t position = 0;
-        la_int64_t paid_until = 0;
-        bool has_credit = true;  // The entry paid for one block.
-        for (;;) {
-            const void* bytes = nullptr;
-            size_t count = 0;
-            la_int64_t offset = 0;
-            const int result = archive_read_data_block(tar_.get(), &bytes, &count, &offset);
-            if (result == ARCHIVE_EOF) break;
-            check(result);
-            if (count == 0) continue;
-            if (offset < position || offset > size || count > static_cast<size_t>(size - offset)) {
+    void write_content(FdRef file, std::int64_t size) {
+        SparseWriter writer(file, budget_);
+        std::int64_t position = 0;
+        while (const auto part = tar_.next_block()) {
+            if (part->bytes.empty()) continue;
+            if (part->offset < position || part->offset > size ||
+                std::ssize(part->bytes) > size - part->offset) {
                 throw Error("its map of holes is damaged");
             }
-            if (offset != position) sys::check(::lseek(file.get(), offset, SEEK_SET), "seek");
-            position = offset + static_cast<la_int64_t>(count);
-            const la_int64_t first_block = std::max(paid_until, offset / block);
-            paid_until = (position - 1) / block + 1;
-            budget_.charge((paid_until - first_block - (has_credit ? 1 : 0)) * block_size);
-            has_credit = false;
-            sys::write_all(file, {static_cast<const char*>(bytes), count}, "its data");
-            report();
+            writer.write(part->bytes, part->offset);
+            position = part->offset + std::ssize(part->bytes);
+            progress_.reach(tar_.input_bytes());
         }
-        if (position < size) sys::check(::ftruncate(file.get(), size), "set the size");
+        writer.finish(size);
     }
 
     const IdTranslator& ids_;
     Budget& budget_;
+    FdRef folder_;
     Progress progress_;
-    std::unique_ptr<archive, decltype(&archive_read_free)> tar_{archive_read_new(),
-                                                                archive_read_free};
-    Fd root_;
-    Fd dir_;
-    Path dir_path_;
-    std::map<Path, Attributes> directories_;
-    size_t deferred_bytes_ = 0;
+    TarReader tar_;
+    std::deque<Tree> trees_;  // The root filesystem first.
+    Omissions omissions_;
+    std::set<Path> devices_;
 };
 
 }  // namespace
 
-void read_archive(FdRef input, const IdTranslator& ids, FdRef folder, Budget& budget) {
-    Importer(input, ids, folder, budget).run();
+Unpacked read_archive(FdRef input, const IdTranslator& ids, FdRef folder, Budget& budget,
+                      const Trees& parent, bool shows_progress) {
+    return Importer(input, ids, folder, budget, shows_progress).run(parent);
 }
 
 }  // namespace stockade::snapshot

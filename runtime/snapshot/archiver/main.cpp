@@ -3,9 +3,7 @@
 
 #include <cstdio>
 
-#include "runtime/snapshot/access.hpp"
-#include "runtime/snapshot/archiver/archive.hpp"
-#include "runtime/snapshot/draft.hpp"
+#include "runtime/snapshot/archiver/layers.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/format_version.hpp"
 #include "runtime/sys/path.hpp"
@@ -30,13 +28,14 @@ FdRef standard_stream(int number) {
     return FdRef(number);
 }
 
-void export_snapshot(const Store& store, const std::string& name, const std::string& file) {
+void export_to_file(const Store& store, const std::string& name, const std::string& since,
+                    const std::string& file) {
     const Compression compression = compression_for(file);
     const Chain chain = store.chain(name);
-    const IdTranslator ids(chain.layers[0].owners);
+    const Chain older = since.empty() ? Chain() : store.chain(since);
     const auto write_to = [&](FdRef output) {
-        with_file_access(
-            [&] { write_archive(store.tree(chain.layers), ids, output, compression); });
+        export_snapshot(store, chain.layers, older.layers,
+                        {.file = output, .compression = compression, .shows_progress = true});
     };
     if (file == "-") {
         write_to(standard_stream(STDOUT_FILENO));
@@ -57,16 +56,12 @@ void export_snapshot(const Store& store, const std::string& name, const std::str
     sys::check(::rename(draft.c_str(), file.c_str()), "create '{}'", file);
 }
 
-void import_snapshot(const Store& store, const std::string& name, const std::string& file,
-                     const Owners& owners) {
+void import_from_file(const Store& store, const LayerImport& request, const std::string& file) {
     const Fd opened = file == "-" ? Fd() : sys::open_at(FdRef::cwd(), file, O_RDONLY);
     const FdRef input = opened ? opened : standard_stream(STDIN_FILENO);
-    const IdTranslator ids(owners);
-    Draft draft(store, name);
-    in_context(opened ? file : "standard input", [&] {
-        draft.fill([&](Budget& budget) { read_archive(input, ids, draft.folder(), budget); });
-    });
-    sys::print(draft.publish({.owners = owners}) + "\n");
+    const Chain chain = in_context(opened ? file : "standard input",
+                                   [&] { return import_layer(store, input, request); });
+    sys::print(chain.layers[0].id + "\n");
 }
 
 void serve(std::string_view command, std::string_view request_text) {
@@ -78,9 +73,14 @@ void serve(std::string_view command, std::string_view request_text) {
     const std::string name = request["name"].string();
     const std::string file = request["file"].string();
     if (command == "export") {
-        export_snapshot(store, name, file);
+        export_to_file(store, name, request["since"].string(), file);
     } else {
-        import_snapshot(store, name, file, Owners::read(request));
+        import_from_file(store,
+                         {.parent = request["parent"].string(),
+                          .owners = Owners::read(request),
+                          .name = name,
+                          .shows_progress = true},
+                         file);
     }
 }
 

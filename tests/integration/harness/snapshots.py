@@ -4,6 +4,7 @@ import hashlib
 import io
 import os
 import stat
+import subprocess
 import tarfile
 from pathlib import Path
 
@@ -44,9 +45,9 @@ class Snapshots:
     def output(self, name, program):
         return self.annotate(f"from={name} ephemeral").output(program)
 
-    def tree(self, name):
+    def tree(self, name, holes=True):
         container = self.annotate(f"from={name} ephemeral").start(["sleep", "3600"])
-        described = describe(root_of(container))
+        described = describe(root_of(container), holes)
         container.delete()
         return described
 
@@ -124,3 +125,19 @@ def archive(*entries):
         for info, content in entries:
             tar.addfile(info, io.BytesIO(content))
     return output.getvalue()
+
+
+def seeds(config):
+    return [config.option.seed + 1000 * n for n in range(20 if config.option.full else 2)]
+
+
+def apply_with_umoci(folder, *layers):
+    """Returns the tree that umoci makes of the layers, lowest first."""
+    folder.mkdir(exist_ok=True)
+    image = f"{folder}/layout:tag"
+    commands = [["init", "--layout", folder / "layout"], ["new", "--image", image],
+                *(["raw", "add-layer", "--image", image, layer] for layer in layers),
+                ["raw", "unpack", "--image", image, folder / "unpacked"]]
+    for command in commands:
+        subprocess.run(["umoci", *command], check=True, capture_output=True)
+    return folder / "unpacked"

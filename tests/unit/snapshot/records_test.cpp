@@ -4,6 +4,7 @@
 #include <random>
 
 #include "runtime/snapshot/progress.hpp"
+#include "runtime/sys/digest.hpp"
 #include "runtime/sys/error.hpp"
 #include "tests/unit/support/errors.hpp"
 #include "tests/unit/support/temp_dir.hpp"
@@ -82,8 +83,8 @@ BOOST_AUTO_TEST_CASE(a_budget_counts_whole_blocks_up_to_its_limit) {
 
 // Stored keys are made with it, so it must never change.
 BOOST_AUTO_TEST_CASE(the_digest_is_fnv_1a) {
-    BOOST_CHECK_EQUAL(short_digest(""), "cbf29ce484222325");
-    BOOST_CHECK_EQUAL(short_digest("a"), "af63dc4c8601ec8c");
+    BOOST_CHECK_EQUAL(text::short_digest(""), "cbf29ce484222325");
+    BOOST_CHECK_EQUAL(text::short_digest("a"), "af63dc4c8601ec8c");
 }
 
 BOOST_AUTO_TEST_CASE(an_id_is_32_lower_case_hexadecimal_digits) {

@@ -15,7 +15,7 @@ namespace {
 
 // Makes directories from words: "d/" is a directory, "d/!" an opaque one, "-f" a whiteout,
 // "l>target" a symbolic link and "f=text" a file.
-class Trees {
+class Layouts {
 public:
     // The snapshot layers are separated by '|', topmost first.
     std::vector<std::string> folders(std::string_view layers) {
@@ -77,7 +77,7 @@ struct Row {
 }  // namespace
 
 BOOST_AUTO_TEST_CASE(snapshot_layers_merge_as_in_overlayfs) {
-    Trees trees;
+    Layouts layouts;
     for (const auto& [layers, expected] :
          std::initializer_list<std::pair<const char*, const char*>>{
              {"b=1 | a=1", "written /a, written /b"},
@@ -87,29 +87,29 @@ BOOST_AUTO_TEST_CASE(snapshot_layers_merge_as_in_overlayfs) {
              {"d/b=1 | -d | d/a=1", "replaced /d, written /d/b"},
              {"d=1 | d/a=1", "written /d"},
              {"-d/a | d/! d/a=1", "replaced /d"}}) {
-        BOOST_CHECK_EQUAL(changes(nullptr, trees.merged(layers)), expected);
+        BOOST_CHECK_EQUAL(changes(nullptr, layouts.merged(layers)), expected);
     }
 }
 
 BOOST_AUTO_TEST_CASE(two_snapshots_are_compared) {
-    Trees trees;
+    Layouts layouts;
     for (const auto& [first, second, expected] :
          {Row{"a=1 -b d/!", "a=1 -b d/!", ""}, Row{"a=1", "a=2", "written /a"},
           Row{"a=1", "-a", "deleted /a"}, Row{"a=1", "", "reverted /a"},
           Row{"-a", "", "reverted /a"}, Row{"d/", "d/!", "replaced /d"},
           Row{"d/!", "d/", "reverted /d"}, Row{"d/! d/a=1", "d/!", "deleted /d/a"}}) {
-        const Node before = trees.merged(first);
-        BOOST_CHECK_EQUAL(changes(&before, trees.merged(second)), expected);
+        const Node before = layouts.merged(first);
+        BOOST_CHECK_EQUAL(changes(&before, layouts.merged(second)), expected);
     }
 }
 
 BOOST_AUTO_TEST_CASE(a_merged_file_is_opened_inside_its_tree) {
-    Trees trees;
+    Layouts layouts;
     for (const auto& [layers, path, expected] :
          {Row{"a=top | a=low", "/a", "top"}, Row{"-a | a=low", "/a", "(none)"},
           Row{"l>/d | d/a=low", "/l/a", "low"}, Row{"d/l>../../../a a=in", "/d/l", "in"},
           Row{"l>l", "/l", "(none)"}, Row{"d/", "/d", "(none)"}, Row{"a=1", "/a/b", "(none)"}}) {
-        const Fd file = open_merged(trees.folders(layers), path);
+        const Fd file = open_merged(layouts.folders(layers), path);
         BOOST_CHECK_EQUAL(file ? sys::read_all(file, path) : "(none)", expected);
     }
 }
