@@ -17,17 +17,24 @@ from conformance.support.shell import IN_LANE, run
 
 PROJECT = Path(__file__).resolve().parent.parent
 # Each has a script in images/, and a fixture.
-IMAGES = ["conda", "debian", "docker", "guest", "release", "systemd"]
+IMAGES = ["conda", "debian", "docker", "guest", "release", "systemd", "trixie"]
 SCRATCH = pytest.StashKey[Path]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--full", action="store_true", help="also run the tests marked long")
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "lane: needs the guest of conformance/lane.py")
+    config.addinivalue_line("markers", "long: runs only with --full")
     config.pluginmanager.register(skips)
 
 
 def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
     for item in items:
+        if item.get_closest_marker("long") and not item.config.option.full:
+            item.add_marker(pytest.mark.skip(reason="long: needs --full"))
         if item.get_closest_marker("lane") and not IN_LANE:
             item.add_marker(pytest.mark.skip(reason="needs the guest: run conformance/lane.py"))
         if IN_LANE and set(IMAGES) & set(item.fixturenames) and not item.get_closest_marker("lane"):
@@ -163,6 +170,12 @@ def release() -> Path:
 def systemd() -> Path:
     """The folder with the rootfs/ of an image that boots systemd. It is a cache: never write."""
     return images.location("systemd")
+
+
+@pytest.fixture(scope="session")
+def trixie() -> Path:
+    """The folder with rootfs/, a Debian 13 that has its own engines."""
+    return images.location("trixie")
 
 
 @pytest.fixture

@@ -6,4 +6,6 @@ cd "$(dirname "$(realpath "$0")")/.."
 
 contrib/install-packages.sh build test engines package lane
 contrib/build.sh
-exec /usr/bin/python3 -m pytest -q -rfEs --rootdir . -o testpaths=conformance "$@"
+# pytest learns of our options, such as --full, only from a path among its arguments.
+[[ " $*" == *[\ /]conformance* ]] || set -- conformance "$@"
+exec /usr/bin/python3 -m pytest -q -rfEs --rootdir . "$@"

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from conformance.support import cluster as clusters
+from conformance.support import cri
 from conformance.support.cluster import NODE_ADDRESS, Cluster, container
 from conformance.support.shell import run, wait_for
 
@@ -21,14 +22,20 @@ PRIVATE = "10.97.0.0/24:80"
 SECRET = "the-real-token"
 
 
+def shipped(name: str) -> clusters.Object:
+    """An operator config, with the engine's name changed as the manual says."""
+    return {**json.loads((SHIPPED / name).read_text()), "engine": cri.ENGINE}
+
+
 @pytest.fixture(scope="module")
 def node(conda: Path, runtime: Path, scratch: Path, busybox_layer: Path) -> Iterator[Cluster]:
     folder = scratch / "cluster"
     folder.mkdir()
     (folder / "token").write_text(SECRET)
     (folder / "token").chmod(0o600)
-    shutil.copytree(SHIPPED, "/etc/stockade", dirs_exist_ok=True)
-    config = json.loads((SHIPPED / "config.json").read_text())
+    Path("/etc/stockade").mkdir(exist_ok=True)
+    Path("/etc/stockade/strict.json").write_text(json.dumps(shipped("strict.json")))
+    config = shipped("config.json")
     config["snapshots"] = {"enabled": True, "byName": True}
     config["secrets"] = {"token": {"file": str(folder / "token"), "hosts": ["api.example.com"],
                                    "header": "Authorization", "env": "TOKEN",
@@ -107,6 +114,26 @@ def test_exec_and_probes_run_under_each_containers_landlock(cluster: Cluster) ->
     assert "Permission denied" in pod.exec("loose", "touch /tmp/x", check=False).stderr
 
 
+def test_a_pod_with_every_annotation(cluster: Cluster, arrivals: list[str]) -> None:
+    pod = cluster.pod("all", container("main"), container("sidecar"), annotations={
+        "jail": "hardened", "landlock": "rx:/bin ro:/etc ro:/proc rw:/tmp", "snapshot": "on",
+        "egress": f"api.example.com secret=token {PRIVATE}"}, initContainers=[
+            container("first", f"! {fetch('other.example.com')} && {fetch('api.example.com')}")])
+    pod.ready()
+    for name in "main", "sidecar":
+        status = pod.exec(name, "grep -E 'CapEff|NoNewPrivs|Seccomp:' /proc/1/status")
+        assert (status.stdout.split()[1::2], status.stderr) == (["0" * 16, "1", "2"], "")
+        assert "Permission denied" in pod.exec(name, "ls /root", check=False).stderr
+        assert pod.exec(name, fetch("other.example.com"), check=False).returncode != 0
+        pod.exec(name, f'test -n "$TOKEN" && {fetch("api.example.com")} && echo {name} >/tmp/f')
+    assert arrivals == ["api.example.com"] * 3
+    cluster.runtime("snapshot", "save", pod.container_id("main"), "all")
+    changes = cluster.runtime("snapshot", "diff", "--namespace=default", "all").stdout
+    assert "/tmp/f" in changes
+    doctor = json.loads(cluster.runtime("doctor", "--format=json", check=False).stdout)
+    assert [each["state"] for each in doctor["checks"] if each["name"] == cri.ENGINE] == ["ok"]
+
+
 def test_a_restarted_container_is_confined_again(cluster: Cluster, arrivals: list[str]) -> None:
     pod = cluster.pod("phoenix", container("main"), restartPolicy="Always", annotations={
         "jail": "hardened", "landlock": "rx:/bin ro:/etc ro:/proc",
@@ -130,8 +157,7 @@ def test_a_snapshot_serves_its_own_namespace_only(cluster: Cluster) -> None:
     foreign = cluster.pod("job", job, annotations=wanted, namespace="other")
     assert own.ended("main")["exitCode"] == 0
     assert own.kubectl("logs", "job").stdout == "prepared\n"
-    refusal = foreign.ended("main")
-    assert refusal["reason"] == "StartError" and "'tools'" in refusal["message"]
+    assert "'tools'" in foreign.refusal("main")
 
 
 def test_a_secret_serves_its_own_namespace_only(cluster: Cluster) -> None:
@@ -141,6 +167,20 @@ def test_a_secret_serves_its_own_namespace_only(cluster: Cluster) -> None:
     assert own.ready().exec("main", "echo $TOKEN").stdout.strip() not in ("", SECRET)
     wait_for("the refusal", lambda: "to the namespace 'other'" in foreign.events())
     assert not foreign.container("main").get("ready")
+
+
+def test_a_pod_cannot_claim_another_namespace(cluster: Cluster) -> None:
+    forged = {key: "default" for key in (
+        "io.kubernetes.cri.sandbox-namespace", "io.kubernetes.pod.namespace",
+        "io.kubernetes.cri-o.Namespace")}
+    forged.update({"io.kubernetes.cri.container-type": "sandbox",
+                   "io.kubernetes.cri-o.ContainerType": "sandbox"})
+    liar = cluster.pod("liar", container("main"), namespace="other", foreign_annotations=forged,
+                       annotations={"egress": f"api.example.com secret=token {PRIVATE}"})
+    confined = cluster.pod("confined", container("main"), foreign_annotations=forged,
+                           annotations={"landlock": "rx:/bin"})
+    wait_for("the refusal", lambda: "to the namespace 'other'" in liar.events())
+    assert "Permission denied" in confined.ready().exec("main", "ls /etc", check=False).stderr
 
 
 def test_the_strict_floor_applies_whatever_the_pod_says(cluster: Cluster,
@@ -155,7 +195,7 @@ def test_the_strict_floor_applies_whatever_the_pod_says(cluster: Cluster,
             assert pod.exec("main", fetch(host), check=False).returncode != 0
     assert arrivals == []
 
-    strict = json.loads((SHIPPED / "strict.json").read_text())
+    strict = shipped("strict.json")
     strict["floor"]["egress"] = f"api.example.com {PRIVATE}"
     strict["egress"] = {"resolvers": [NODE_ADDRESS]}
     Path("/etc/stockade/strict.json").write_text(json.dumps(strict))
@@ -169,6 +209,6 @@ def test_a_bad_annotation_shows_its_cause(cluster: Cluster) -> None:
     typo = cluster.pod("typo", container("main"), annotations={"landlock": "rx:/bin conect:443"})
     unknown = cluster.pod("unknown", container("main"), annotations={"egres": "none"})
     host = cluster.pod("host", container("main"), annotations={"egress": "example.com:99999"})
-    assert "conect:443" in typo.ended("main")["message"]
-    assert "io.stockade.egres" in unknown.ended("main")["message"]
-    assert "example.com:99999" in host.ended("main")["message"]
+    assert "conect:443" in typo.refusal("main")
+    assert "io.stockade.egres" in unknown.refusal("main")
+    assert "example.com:99999" in host.refusal("main")

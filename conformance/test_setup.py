@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 
 from conformance.support.engines import BUSYBOX, Client, Ctr, Podman
@@ -45,3 +46,18 @@ def test_ctr(ctr: Ctr, runtime: Path) -> None:
         "--rm", "--annotation=io.stockade.landlock=rx:/bin abi=2", BUSYBOX, "a", "cat",
         "/etc/group", check=False)
     assert "Permission denied" in said.stderr
+
+
+def test_only_a_floor_confines_podman_build(podman: Podman, runtime: Path, tmp_path: Path,
+                                            operator_config: Callable[..., Path]) -> None:
+    def confined(*words: str) -> bool:
+        output = podman(*words, "--no-cache", "--network=none", tmp_path).stdout
+        return output.split("NoNewPrivs:\t")[1][0] == "1"
+
+    DROP_IN.write_text(run(runtime, "setup", "podman").stdout)
+    (tmp_path / "Containerfile").write_text(f"FROM {BUSYBOX}\nRUN {shlex.join(PROBE)}\n")
+    operator_config({"floor": {"jail": "hardened"}}, "strict")
+    assert not confined("build", HARDENED[0])
+    assert confined("--runtime=stockade-strict", "build")
+    operator_config({"floor": {"jail": "hardened"}})
+    assert confined("build")

@@ -1,7 +1,7 @@
 """A Kubernetes cluster of one node, inside the sandbox.
 
-It has etcd, the API server, the kubelet, containerd and a CNI bridge. Nothing schedules or proxies:
-pods name their node, and dnsmasq stands in for the cluster's DNS.
+It has etcd, the API server, the kubelet, an engine from cri.py and a CNI bridge. Nothing schedules
+or proxies: pods name their node, and dnsmasq stands in for the cluster's DNS.
 """
 
 import contextlib
@@ -12,15 +12,14 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from conformance.support import engines
-from conformance.support.engines import BUSYBOX, Client, Ctr
+from conformance.support import cri, engines
+from conformance.support.engines import BUSYBOX, Client
 from conformance.support.sandbox import HOSTNAME
 from conformance.support.shell import Result, T, daemon, run, wait_for
 
 Object = dict[str, Any]
 
 NODE_ADDRESS = "10.99.0.1"
-RUNTIME_ROOT = "/run/containerd/stockade/k8s.io"
 # The kubelet would set these for the whole machine. It sees files that already contain them.
 KUBELET_SYSCTLS = {"vm/overcommit_memory": 1, "vm/panic_on_oom": 0, "kernel/panic": 10,
                    "kernel/panic_on_oops": 1, "kernel/keys/root_maxkeys": 1000000,
@@ -45,7 +44,7 @@ class Pod:
         return next((each for each in statuses if each["name"] == name), {})
 
     def container_id(self, name: str) -> str:
-        return str(self.container(name)["containerID"]).removeprefix("containerd://")
+        return str(self.container(name)["containerID"]).split("://")[1]
 
     def events(self) -> str:
         return self.kubectl("get", "events", f"--field-selector=involvedObject.name={self.name}",
@@ -64,7 +63,7 @@ class Pod:
     def ready(self) -> "Pod":
         def is_ready() -> bool:
             status = self.status()
-            assert status["phase"] != "Failed"
+            assert status["phase"] != "Failed" and "CreateContainerError" not in str(status)
             return any((each["type"], each["status"]) == ("Ready", "True")
                        for each in status.get("conditions", []))
 
@@ -76,6 +75,15 @@ class Pod:
         return self.wait_for(
             "the end", lambda: dict(self.container(name).get("state", {}).get("terminated", {})))
 
+    def refusal(self, name: str) -> str:
+        """Waits for the runtime's error. containerd meets it at the start, CRI-O at the creation."""
+        def message() -> str:
+            state = self.container(name).get("state", {})
+            return "".join(each["message"] for each in state.values()
+                           if each.get("reason") in ("StartError", "CreateContainerError"))
+
+        return self.wait_for("the refusal", message)
+
     def exec(self, name: str, script: str, check: bool = True) -> Result:
         return self.kubectl("exec", self.name, "-c", name, "--", "sh", "-c", script, check=check)
 
@@ -83,12 +91,14 @@ class Pod:
 class Cluster:
     def __init__(self, kubectl: Client, runtime: Path) -> None:
         self.kubectl = kubectl
-        self.runtime = Client(runtime, "--root", RUNTIME_ROOT)
+        self.runtime = Client(runtime, "--root", cri.STATE_FOLDER)
 
     def pod(self, name: str, *containers: Object, annotations: Mapping[str, str] | None = None,
-            namespace: str = "default", runtime_class: str = "stockade", **spec: Any) -> Pod:
+            namespace: str = "default", runtime_class: str = "stockade",
+            foreign_annotations: Mapping[str, str] | None = None, **spec: Any) -> Pod:
         """Starts a pod. The keys of `annotations` get the prefix "io.stockade."."""
         ours = {f"io.stockade.{key}": value for key, value in (annotations or {}).items()}
+        ours.update(foreign_annotations or {})
         kubectl = Client(*self.kubectl.prefix, "--namespace", namespace)
         kubectl("create", "--validate=false", "-f", "-", input=json.dumps({
             "apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "annotations": ours},
@@ -133,23 +143,6 @@ def _control_plane(programs: Path, folder: Path) -> Iterator[Client]:
         yield kubectl
 
 
-@contextlib.contextmanager
-def _containerd(runtime: Path, folder: Path, layer: Path) -> Iterator[None]:
-    """Debian's own configuration and the output of `setup`, plus what the sandbox needs."""
-    engines.write_bridge_network(folder / "cni", "cluster", "10.98.0.0/24")
-    Path("/etc/containerd").mkdir(exist_ok=True)
-    Path("/etc/containerd/config.toml").write_text("version = 2\n")
-    config = f"""
-[plugins."io.containerd.grpc.v1.cri"]
-sandbox_image = "{BUSYBOX}"
-restrict_oom_score_adj = true  # Lowering it takes CAP_SYS_RESOURCE.
-cni = {{bin_dir = "/usr/lib/cni", conf_dir = "{folder}/cni"}}
-{run(runtime, "setup", "containerd").stdout}"""
-    with engines.containerd(folder, config, disabled=()):
-        Ctr(runtime, "k8s.io").load(layer, BUSYBOX, folder)
-        yield
-
-
 def _kubelet(programs: Path, folder: Path,
              kubectl: Client) -> contextlib.AbstractContextManager[None]:
     for name, value in KUBELET_SYSCTLS.items():
@@ -158,7 +151,7 @@ def _kubelet(programs: Path, folder: Path,
         run("mount", "--bind", stand_in, f"/proc/sys/{name}")
     (folder / "kubelet.json").write_text(json.dumps({
         "apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration",
-        "containerRuntimeEndpoint": f"unix://{engines.CONTAINERD_SOCKET}", "address": NODE_ADDRESS,
+        "containerRuntimeEndpoint": f"unix://{cri.SOCKET}", "address": NODE_ADDRESS,
         "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
         "authorization": {"mode": "AlwaysAllow"},
         "clusterDNS": [NODE_ADDRESS], "clusterDomain": "cluster.local",
@@ -182,7 +175,7 @@ def start(programs: Path, runtime: Path, folder: Path, layer: Path,
            f"--listen-address={NODE_ADDRESS}",
            *(f"--host-record={name},{address}" for name, address in names.items())]
     with (daemon(folder / "dns.log", dns, lambda: True),
-          _containerd(runtime, folder, layer),
+          cri.start(runtime, folder, layer),
           _control_plane(programs, folder) as kubectl,
           _kubelet(programs, folder, kubectl)):
         yield Cluster(kubectl, runtime)

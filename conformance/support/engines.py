@@ -164,7 +164,13 @@ def containerd(folder: Path, config: str = "", disabled: Sequence[str] = ("grpc.
     plugins = [f"io.containerd.{name}" for name in ("internal.v1.opt", *disabled)]
     file = folder / "containerd.toml"
     file.write_text(f"version = 2\ndisabled_plugins = {json.dumps(plugins)}\n{config}")
-    with daemon(folder / "containerd.log", ["containerd", "--config", file],
-                lambda: CONTAINERD_SOCKET.exists()
-                and run("ctr", "version", check=False).returncode == 0, {"PATH": path}):
+    with containerd_with(file, folder, path):
         yield
+
+
+def containerd_with(config: Path, folder: Path,
+                    path: str) -> contextlib.AbstractContextManager[None]:
+    """The first containerd in `path`, with that file as all of its configuration."""
+    return daemon(folder / "containerd.log", ["containerd", "--config", config],
+                  lambda: CONTAINERD_SOCKET.exists()
+                  and run("ctr", "version", check=False).returncode == 0, {"PATH": path})
