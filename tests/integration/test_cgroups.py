@@ -6,10 +6,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from conformance.support.sandbox import remove_cgroup
 from harness import UNPRIVILEGED, eventually, host, is_alive
 from harness.bundle import new_id
 from harness.cgroups import MEMORY_HOG, MIB, is_v2, members, mount_cgroups, pick, require, value
-from harness.isolation import remove_cgroup
 
 FAMILY = "sleep 3600 & sleep 3600 & echo ready; wait"
 

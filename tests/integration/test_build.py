@@ -1,4 +1,4 @@
-"""The build fails when a folder includes one that its stockade_module() call does not allow."""
+"""The rules of the build: which folders may include which, and how the program is linked."""
 
 import os
 import subprocess
@@ -60,3 +60,25 @@ def test_an_include(project, file, header, allowed):
     (project / file).write_text("")
     assert (build.returncode == 0) == allowed, build.stdout
     assert (f"{file}: error: " in build.stdout) != allowed
+
+
+@pytest.mark.parametrize("hidden, static", [(None, "ON"), ("libseccomp.a", "OFF")])
+def test_linking_is_dynamic_where_a_static_archive_is_missing(tmp_path, hidden, static):
+    for name in {"libyajl_s.a", "libseccomp.a", "libcap.a", "libnl-3.a", "libc.a", "libstdc++.a",
+                 "libseccomp.so"} - {hidden}:
+        (tmp_path / name).touch()
+    (tmp_path / "CMakeLists.txt").write_text(f"""
+        cmake_minimum_required(VERSION 3.25)
+        project(example NONE)
+        set(CMAKE_LIBRARY_PATH / {tmp_path})
+        set(CMAKE_FIND_ROOT_PATH {tmp_path})
+        set(CMAKE_FIND_ROOT_PATH_MODE_LIBRARY ONLY)
+        set(CMAKE_FIND_LIBRARY_PREFIXES lib)
+        set(CMAKE_FIND_LIBRARY_SUFFIXES .so .a)
+        foreach(name yajl cap nl)
+          set(${{name}}_LIBRARY unused)
+        endforeach()
+        include("{PROJECT}/cmake/libraries.cmake")
+        message(STATUS "${{STOCKADE_STATIC}} ${{seccomp_LIBRARY}}")""")
+    said = subprocess.check_output(["cmake", "-G", "Ninja", "-B", "build"], cwd=tmp_path, text=True)
+    assert f"{static} {tmp_path}/libseccomp.{'so' if hidden else 'a'}" in said

@@ -1,1 +1,0 @@
-from conformance.support.sandbox import remove_cgroup  # noqa: F401
