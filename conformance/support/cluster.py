@@ -76,7 +76,7 @@ class Pod:
             "the end", lambda: dict(self.container(name).get("state", {}).get("terminated", {})))
 
     def refusal(self, name: str) -> str:
-        """Waits for the runtime's error. containerd meets it at the start, CRI-O at the creation."""
+        """Waits for the runtime's error. containerd shows it at start, CRI-O at creation."""
         def message() -> str:
             state = self.container(name).get("state", {})
             return "".join(each["message"] for each in state.values()

@@ -12,9 +12,9 @@ NO_FAULT = Fault("none", "read", 0, "kill")
 
 # EPERM is there because fallbacks start from it, and must keep the restriction.
 ERRORS = ["EIO", "EPERM"]
-# The kernel has no way to report an error from these.
+# These cannot fail when their arguments are valid, and glibc relies on that.
 INFALLIBLE = {"brk", "exit", "exit_group", "getegid", "geteuid", "getgid", "getpid", "getppid",
-              "gettid", "getuid", "rt_sigreturn", "set_tid_address", "umask"}
+              "gettid", "getuid", "rt_sigprocmask", "rt_sigreturn", "set_tid_address", "umask"}
 
 
 class Injector:
