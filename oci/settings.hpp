@@ -8,7 +8,8 @@ namespace stockade::oci {
 struct Settings {
     enum class CgroupManager { cgroupfs, systemd, disabled };
 
-    std::string root;  // The folder of all containers' state.
+    std::string root;              // The folder of all containers' state.
+    bool root_is_default = false;  // No --root was given.
     CgroupManager cgroup_manager = CgroupManager::cgroupfs;
     bool rootless = false;  // Cgroups that we may not make are done without.
     bool has_log_file = false;

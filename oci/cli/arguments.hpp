@@ -32,6 +32,7 @@ public:
     Arguments(std::span<const std::string> words, std::span<const Flag> flags, int flags_end_after);
 
     const std::vector<std::string>& operands() const { return operands_; }
+    void replace_first_operand(std::string value) { operands_.at(0) = std::move(value); }
     // All flags in their order, for those whose order matters.
     const std::vector<Given>& given() const { return given_; }
 

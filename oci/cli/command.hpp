@@ -23,6 +23,8 @@ struct Command {
     int flags_end_after = any_number;
     bool enters_container = false;  // Runs from a sealed executable.
     bool runc_log_format = false;   // Engines call it, so its errors look like runc's.
+    // Its first operand is an ID, which may be shortened or lie in an engine's state folder.
+    bool finds_container = false;
     int failure_status = 1;
     int (*run)(const oci::Settings&, const Arguments&) = nullptr;
     std::span<const Command* const> subcommands;  // In place of `run`.

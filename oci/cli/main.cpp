@@ -3,6 +3,7 @@
 
 #include "oci/cli/globals.hpp"
 #include "oci/cli/help.hpp"
+#include "oci/state/roots.hpp"
 #include "oci/version.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/log.hpp"
@@ -59,6 +60,16 @@ void fill_standard_streams() {
     }
 }
 
+// If there is no such container, the command says so, or finds its log.
+void locate_container(oci::Settings& settings, Arguments& arguments) {
+    if (arguments.operands().empty()) return;
+    auto place = oci::find_container(settings, arguments.operands()[0]);
+    if (!place) return;
+    settings.root = std::move(place->root);
+    settings.root_is_default = false;
+    arguments.replace_first_operand(std::move(place->id));
+}
+
 int dispatch(int argc, char** argv, int& failure_status) {
     const std::vector<std::string> words(argv + std::min(argc, 1), argv + argc);
     const Command top{.summary = "Stockade runs OCI containers and jails untrusted programs.",
@@ -97,7 +108,10 @@ int dispatch(int argc, char** argv, int& failure_status) {
     configure_log(globals, selection.command->runc_log_format);
     // A caller that ignores SIGCHLD would have the kernel reap our children for us.
     std::signal(SIGCHLD, SIG_DFL);
-    return selection.command->run(read_settings(globals, argv[0]), *arguments);
+    oci::Settings settings = read_settings(globals, argv[0]);
+    settings.root_is_default = globals.value("root").value_or("").empty();
+    if (selection.command->finds_container) locate_container(settings, *arguments);
+    return selection.command->run(settings, *arguments);
 }
 
 }  // namespace

@@ -62,6 +62,10 @@ Container Container::open(const std::string& root, const std::string& id, Access
     return {std::move(*folder), std::move(*record)};
 }
 
+std::string Container::root() const {
+    return sys::parent_of(folder_.path());
+}
+
 void Container::save() const {
     sys::replace_file(folder_.fd(), file::state, encode_record(record_));
 }

@@ -36,6 +36,8 @@ public:
     Record& record() { return record_; }
     void save() const;
 
+    // The state folder that contains its own.
+    std::string root() const;
     const Folder& folder() const { return folder_; }
     Folder& folder() { return folder_; }
     cgroup::Cgroup& cgroup() const;

@@ -11,10 +11,9 @@
 
 namespace stockade::egress {
 
-NewProxy::NewProxy(Launch launch, FdRef netns, const LogFiles& log, const cgroup::Entry& cgroups) {
+NewProxy::NewProxy(const Launch& launch, FdRef netns, const cgroup::Entry& cgroups) {
     const std::string program = sys::companion_path(companion_name);
     sys::SocketPair channel = sys::make_socket_pair();
-    launch.log = log.path;
     const Fd settings = sys::make_memory_file("egress", launch.encode());
     // It must not inherit the engine's pipes or environment. The ID is only there for `ps`.
     process_ = sys::spawn({

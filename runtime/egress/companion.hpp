@@ -3,7 +3,6 @@
 
 #include "runtime/cgroup/cgroup.hpp"
 #include "runtime/egress/launch.hpp"
-#include "runtime/egress/log_files.hpp"
 #include "runtime/sys/process.hpp"
 
 namespace stockade::egress {
@@ -14,7 +13,7 @@ inline constexpr const char* companion_name = "stockade-egress";
 // that, so the caller can record it first.
 class NewProxy {
 public:
-    NewProxy(Launch launch, FdRef netns, const LogFiles& log, const cgroup::Entry& cgroups = {});
+    NewProxy(const Launch& launch, FdRef netns, const cgroup::Entry& cgroups = {});
 
     const sys::Process& process() const { return process_; }
 

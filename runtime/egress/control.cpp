@@ -107,9 +107,7 @@ Status Status::decode(std::string_view text) {
             .counters = read_counters(root["counters"])};
 }
 
-Status ask(FdRef connection, const ControlRequest& request) {
-    // A change may have to wait for the proxy, and then for its replacement.
-    const int patience_s = request.kind == ControlRequest::Kind::change ? 60 : 15;
+Status ask(FdRef connection, const ControlRequest& request, int patience_s) {
     send_document(connection, request.encode());
     if (!sys::await_readable(connection, patience_s * 1000)) {
         throw Error("the proxy did not answer in {} s", patience_s);

@@ -18,7 +18,7 @@ std::optional<std::string> receive_document(FdRef socket);
 struct ControlRequest {
     enum class Kind {
         status,
-        change,  // Takes the policies and the secrets of `settings`.
+        change,  // To `settings`. Other than for policies and secrets, the proxy is restarted.
         watch,   // After the reply, each notice of the log follows as a document.
     };
 
@@ -48,6 +48,6 @@ struct Status {
 };
 
 // Sends `request` on a new connection to the control socket, and waits for the reply.
-Status ask(FdRef connection, const ControlRequest& request);
+Status ask(FdRef connection, const ControlRequest& request, int patience_s);
 
 }  // namespace stockade::egress

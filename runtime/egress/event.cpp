@@ -19,10 +19,8 @@ Verdict read_verdict(json::Node node) {
     return static_cast<Verdict>(found - std::begin(verdict_names));
 }
 
-// The container chose some of this text, and may have made it long.
 void put(json::Writer& out, std::string_view key, std::string_view value) {
-    constexpr size_t longest = 512;
-    if (!value.empty()) out.field(key, text::printable(value.substr(0, longest)));
+    if (!value.empty()) out.field(key, text::printable(value.substr(0, Event::longest_text)));
 }
 
 }  // namespace
@@ -110,21 +108,6 @@ Event Event::decode(std::string_view line, const std::string& source) {
         .skipped = root["skipped"].integer<std::uint64_t>(),
         .policy = root["policy"].string(),
         .floor = root["floor"].string()};
-}
-
-void add_suggestions(const Event& event, std::vector<std::string>& rules) {
-    if (!event.decision.passes() || !event.address || event.port == 0) return;
-    const auto add = [&](std::string rule) {
-        const auto place = std::ranges::lower_bound(rules, rule);
-        if (place == rules.end() || *place != rule) rules.insert(place, std::move(rule));
-    };
-    const auto name = canonical_name(event.name);
-    if (name) {
-        const Rule::Ports port{event.port, event.port};
-        add(Rule{.name = *name, .ports = port, .opaque = event.kind == "tcp"}.text());
-    }
-    if (!name || !event.address->is_public()) add(Endpoint{*event.address, event.port}.text());
-    for (const std::string& secret : event.secrets) add("secret=" + secret);
 }
 
 }  // namespace stockade::egress

@@ -4,18 +4,14 @@
 #include <string>
 
 #include "runtime/egress/judge.hpp"
+#include "runtime/policy/labels.hpp"
 
 namespace stockade::egress {
 
-// What the engine calls a container. Each is empty where the engine does not say.
-struct Labels {
-    std::string name;
-    std::string pod;
-    std::string pod_namespace;
-    std::string image;
-};
-
 struct Event {
+    // A longer text is cut, since the container may have chosen it.
+    static constexpr size_t longest_text = 512;
+
     std::string encode() const;
     static Event decode(std::string_view line, const std::string& source);
     // The line without its version, time, container and labels, which only the monitor may set.
@@ -28,7 +24,7 @@ struct Event {
 
     std::string time;
     std::string container;  // The one that brought the policy to the network namespace.
-    Labels labels;
+    policy::Labels labels;
     // For traffic "dns", "tls", "http" or "tcp". For a notice "policy", "secret", "restart" or
     // "skipped".
     std::string kind;
@@ -54,8 +50,5 @@ struct Event {
 };
 
 std::string_view name_of(Verdict verdict);
-
-// Adds to `rules` what would allow this event, if it is a connection that got through.
-void add_suggestions(const Event& event, std::vector<std::string>& rules);
 
 }  // namespace stockade::egress

@@ -2,8 +2,13 @@
 
 #include <algorithm>
 
+#include "runtime/egress/trust.hpp"
+#include "runtime/sys/byte_order_mark.hpp"
+#include "runtime/sys/digest.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/log.hpp"
+#include "runtime/sys/path.hpp"
 #include "runtime/sys/text.hpp"
 
 namespace stockade::egress {
@@ -21,13 +26,20 @@ std::string variable_for(const SecretGrant& granted) {
     return name;
 }
 
+// Programs store it, as git does in a remote's URL, so it must be the same after a restart and in a
+// snapshot on another host. It need not be secret: only this container's proxy gives it a meaning.
+std::string placeholder_for(const std::string& name) {
+    return fmt::format("stockade-placeholder-{}{}", text::short_digest(name),
+                       text::short_digest(name + "/placeholder"));
+}
+
 Secret grant(const SecretGrant& granted) {
     Secret secret{.name = granted.name,
                   .file = granted.file,
                   .header = granted.header,
                   .variable = variable_for(granted),
-                  .placeholder = "stockade-placeholder-" + sys::random_hex(16)};
-    if (secret.variable.find('=') != std::string::npos) throw Error("env: holds '='");
+                  .placeholder = placeholder_for(granted.name)};
+    if (secret.variable.find('=') != std::string::npos) throw Error("env: contains '='");
     const std::string header = text::lower(secret.header);
     if (header.empty() || header == "host" || header == "content-length" ||
         header.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-_") != header.npos) {
@@ -46,7 +58,7 @@ Secret grant(const SecretGrant& granted) {
 Resolvers parse_resolv_conf(std::string_view content) {
     constexpr size_t max_entries = 32;
     Resolvers found;
-    for (const std::string_view line : text::split(content, '\n')) {
+    for (const std::string_view line : text::split(text::without_byte_order_mark(content), '\n')) {
         const auto words = text::words(line.substr(0, line.find_first_of("#;")));
         if (words.size() < 2) continue;
         if (words[0] == "nameserver" && found.servers.size() < max_entries) {
@@ -110,18 +122,43 @@ std::string read_secret(const Secret& secret) {
     constexpr size_t max_size = size_t{16} << 10;
     const Fd file = sys::open_at(FdRef::cwd(), secret.file, O_RDONLY | O_NONBLOCK);
     if (!S_ISREG(sys::status_of(file).st_mode)) throw Error("'{}' is not a file", secret.file);
-    std::string value(text::trim(sys::read_all(file, secret.file, max_size)));
+    const std::string content = sys::read_all(file, secret.file, max_size);
+    std::string value(text::trim(text::without_byte_order_mark(content)));
     const auto is_control = [](unsigned char letter) { return letter < ' ' || letter == 0x7f; };
     if (value.empty() || std::ranges::any_of(value, is_control)) {
-        throw Error("'{}' must hold one line of text", secret.file);
+        throw Error("'{}' must contain one line of text", secret.file);
     }
     return value;
 }
 
-void try_secrets(const OperatorConfig& config) {
-    for (const SecretGrant& granted : Settings::read(config).secrets) {
-        in_context(fmt::format("{}: secrets.{}", config.path, granted.name),
-                   [&] { read_secret(grant(granted)); });
+void warn_if_exposed(const Secret& secret) {
+    // The monitor reports a file that is missing.
+    if (::access(secret.file.c_str(), F_OK) < 0) return;
+    const auto others_may = [](const std::string& path, mode_t right) {
+        const auto status = sys::status_at(FdRef::cwd(), path);
+        return status && (status->st_mode & right) != 0;
+    };
+    const std::string file = sys::real_path(secret.file);
+    if (!others_may(file, S_IROTH)) return;
+    for (std::string path = file; path != "/";) {
+        path = sys::parent_of(path);
+        if (!others_may(path, S_IXOTH)) return;
+    }
+    log::warn("secret '{}': every user of the host can read '{}'; run chmod 600 on it", secret.name,
+              secret.file);
+}
+
+void try_grants(const OperatorConfig& config) {
+    const Settings settings = Settings::read(config);
+    for (const SecretGrant& granted : settings.secrets) {
+        in_context(fmt::format("{}: secrets.{}", config.path, granted.name), [&] {
+            const Secret secret = grant(granted);
+            read_secret(secret);
+            warn_if_exposed(secret);
+        });
+    }
+    for (const std::string& path : settings.ca_files) {
+        in_context(config.path, [&] { read_ca_file(path); });
     }
 }
 
@@ -186,16 +223,11 @@ std::optional<CompanyProxy> choose_company_proxy(const OperatorConfig& config,
     return settings.proxy;
 }
 
-Resolvers host_resolvers(const OperatorConfig& config) {
-    const auto resolv_conf = sys::read_file_if_exists(FdRef::cwd(), "/etc/resolv.conf");
-    return choose_resolvers(config, resolv_conf.value_or(""), true);
-}
-
 std::string find_trusted_certificates() {
     for (const char* path : certificate_bundles) {
         if (::access(path, R_OK) == 0) return path;
     }
-    throw Error("a secret needs the host's certificate bundle, such as {}", certificate_bundles[0]);
+    return {};
 }
 
 }  // namespace stockade::egress

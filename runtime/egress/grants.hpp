@@ -10,22 +10,23 @@ namespace stockade::egress {
 Policies read_policies(const policy::OperatorConfig& config,
                        const std::optional<policy::Written>& annotation);
 
-// The secrets that `policy` names, each with a new placeholder. Throws for one not granted.
+// The secrets that `policy` names. Throws for one not granted.
 std::vector<Secret> grant_secrets(const Policy& policy, const policy::OperatorConfig& config,
                                   std::string_view pod_namespace);
 
 // The real value, from the secret's file.
 std::string read_secret(const Secret& secret);
 
-// Throws for the first of the config's secrets that no container could use.
-void try_secrets(const policy::OperatorConfig& config);
+// Warns if every user of the host can read the secret's file.
+void warn_if_exposed(const Secret& secret);
+
+// Throws for the first of the config's secrets and CA files that no container could use.
+void try_grants(const policy::OperatorConfig& config);
 
 // Where the proxy resolves names. `resolv_conf` is the text that the container sees, if its engine
 // supplied it: an image's own could lead allowed names anywhere.
 Resolvers choose_resolvers(const policy::OperatorConfig& config, std::string_view resolv_conf,
                            bool dials_from_host);
-// The same where there is no container, with the host's search domains.
-Resolvers host_resolvers(const policy::OperatorConfig& config);
 
 // The operator's `egress.proxy`, if there is one. Throws if the container could take its place.
 std::optional<CompanyProxy> choose_company_proxy(const policy::OperatorConfig& config,
@@ -38,7 +39,7 @@ inline constexpr const char* certificate_bundles[] = {
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 };
-// The host's. Throws if it has none.
+// The host's; empty if it has none.
 std::string find_trusted_certificates();
 
 }  // namespace stockade::egress

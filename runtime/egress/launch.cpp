@@ -81,7 +81,8 @@ std::string Launch::encode() const {
         out.key("secrets").array([&] {
             for (const Secret& secret : secrets) write_secret(out, secret);
         });
-        out.field("trustedCertificates", trusted_certificates);
+        out.field("trustedCertificates", trusted_certificates).key("caFiles").list(ca_files);
+        out.field("logTotalBytes", log_retention.total_bytes).field("logDays", log_retention.days);
         out.field("log", log).field("logMaxBytes", log_max_bytes);
         out.field("controlSocket", control_socket).field("endsWithUs", ends_with_us);
     });
@@ -102,8 +103,11 @@ Launch Launch::decode(std::string_view text) {
             .company_proxy = read_company_proxy(root),
             .secrets = root["secrets"].list(read_secret),
             .trusted_certificates = root["trustedCertificates"].string(),
+            .ca_files = root["caFiles"].strings(),
             .log = root["log"].string(),
             .log_max_bytes = root["logMaxBytes"].integer<std::uint64_t>(),
+            .log_retention = {root["logTotalBytes"].integer<std::uint64_t>(),
+                              root["logDays"].integer<std::uint32_t>()},
             .control_socket = root["controlSocket"].string(),
             .ends_with_us = root["endsWithUs"].boolean()};
 }
@@ -126,6 +130,10 @@ bool CertifiedHosts::covers(const Rule& rule) const {
     return all || std::ranges::any_of(domains, [&](const std::string& domain) {
                return rule.name == domain || prefix_before(rule.name, domain);
            });
+}
+
+std::string text_of(const std::optional<Policy>& policy) {
+    return policy ? policy->text() : "";
 }
 
 std::string LaunchResult::encode() const {

@@ -5,8 +5,9 @@
 #include <vector>
 
 #include "runtime/egress/company_proxy.hpp"
-#include "runtime/egress/event.hpp"
 #include "runtime/egress/judge.hpp"
+#include "runtime/policy/labels.hpp"
+#include "runtime/policy/log_folder.hpp"
 
 namespace stockade::egress {
 
@@ -41,14 +42,16 @@ struct Launch {
     static Launch decode(std::string_view text);
 
     std::string owner;  // The container whose policy this is.
-    Labels labels;
+    policy::Labels labels;
     Policies policies;
     Resolvers resolvers;
     std::optional<CompanyProxy> company_proxy;
     std::vector<Secret> secrets;
-    std::string trusted_certificates;  // The host's bundle, if there are secrets.
-    std::string log;                   // Its path. Empty: nothing is logged.
+    std::string trusted_certificates;   // The path of the host's bundle, if it has one.
+    std::vector<std::string> ca_files;  // The operator's further authorities.
+    std::string log;                    // Its path. Empty: nothing is logged.
     std::uint64_t log_max_bytes = 0;
+    policy::LogRetention log_retention;
     std::string control_socket;  // Its path. Empty: nothing can be asked or changed later.
     bool ends_with_us = false;   // It exits when the runtime closes its end of runtime_fd.
 };
@@ -65,12 +68,15 @@ struct CertifiedHosts {
     std::vector<std::string> domains;  // Each with the names below it.
 };
 
+// Empty for no policy.
+std::string text_of(const std::optional<Policy>& policy);
+
 struct LaunchResult {
     std::string encode() const;
     static LaunchResult decode(std::string_view text);
 
     std::string error;
-    std::string certificate;  // Of the proxy's authority, in PEM, if there are secrets.
+    std::string certificate;  // Of the proxy's authority, in PEM, if it has one.
 };
 
 }  // namespace stockade::egress

@@ -41,11 +41,12 @@ std::optional<CompanyProxy> read_proxy(const json::Node& node, const std::string
 
 Settings Settings::read(const policy::OperatorConfig& config) {
     const json::Node node = config.section("egress");
-    node.allow_only(
-        {"resolvers", "hostUpstream", "sharedNetns", "proxy", "proxyCredentials", "noProxy"});
+    node.allow_only({"resolvers", "hostUpstream", "sharedNetns", "caFiles", "proxy",
+                     "proxyCredentials", "noProxy"});
     Settings settings{.resolvers = node["resolvers"].strings(),
                       .host_upstream = node["hostUpstream"].boolean(),
-                      .shared_netns = node["sharedNetns"].boolean()};
+                      .shared_netns = node["sharedNetns"].boolean(),
+                      .ca_files = node["caFiles"].list(policy::absolute_path)};
     settings.proxy = read_proxy(node, config.path);
     for (const json::Node& secret : config.section("secrets").members()) {
         settings.secrets.push_back(read_grant(secret));

@@ -28,6 +28,7 @@ struct Settings {
     std::vector<std::string> resolvers;
     bool host_upstream = false;
     bool shared_netns = false;
+    std::vector<std::string> ca_files;
     std::optional<CompanyProxy> proxy;
     std::vector<SecretGrant> secrets;
 };

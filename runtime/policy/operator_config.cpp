@@ -138,8 +138,8 @@ OperatorConfig decode_operator_config(const OperatorFile& file, const Vocabulary
     config.document = std::make_shared<json::Document>(file.content, file.path);
     const json::Node root = config.document->root();
     if (root["version"]) json::read_version(root, 1);
-    std::vector<std::string_view> keys{"version", "floor",  "profiles",
-                                       "engine",  "logDir", "logMaxBytes"};
+    std::vector<std::string_view> keys{"version", "floor",       "profiles",      "engine",
+                                       "logDir",  "logMaxBytes", "logTotalBytes", "logMaxAgeDays"};
     keys.insert(keys.end(), vocabulary.sections.begin(), vocabulary.sections.end());
     root.allow_only(keys);
     decode_profiles(root["profiles"], vocabulary.profiles, config);
@@ -150,6 +150,9 @@ OperatorConfig decode_operator_config(const OperatorFile& file, const Vocabulary
     if (const json::Node limit = root["logMaxBytes"]) {
         config.log_max_bytes = limit.integer<std::uint64_t>(smallest_log);
     }
+    LogRetention& kept = config.log_retention;
+    kept = {root["logTotalBytes"].optional<std::uint64_t>().value_or(kept.total_bytes),
+            root["logMaxAgeDays"].optional<std::uint32_t>().value_or(kept.days)};
     return config;
 }
 

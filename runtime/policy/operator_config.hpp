@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/policy/log_folder.hpp"
 #include "runtime/policy/written.hpp"
 #include "runtime/sys/json_reader.hpp"
 
@@ -54,6 +55,7 @@ struct OperatorConfig {
     Engine engine = Engine::none;
     std::string log_dir;  // Empty: the default; see log_directory().
     std::uint64_t log_max_bytes = std::uint64_t{16} << 20;
+    LogRetention log_retention;
     std::shared_ptr<const json::Document> document;  // Null if there is no file.
 };
 

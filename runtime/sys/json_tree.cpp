@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <boost/json/basic_parser_impl.hpp>
 
+#include "runtime/sys/byte_order_mark.hpp"
 #include "runtime/sys/error.hpp"
 
 namespace stockade::json {
@@ -110,7 +111,7 @@ std::string explain(const Code& code, std::string_view before, std::string_view 
 }  // namespace
 
 Tree parse_tree(std::string_view text, std::string_view source, Encoding encoding) {
-    if (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+    text = stockade::text::without_byte_order_mark(text);
     if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
         throw Error("{}: the text is UTF-16; save it as UTF-8", source);
     }

@@ -1,7 +1,9 @@
 """A proxy that dies is restarted, and nothing gets out meanwhile."""
 
+import json
 import os
 import signal
+import subprocess
 
 import pytest
 
@@ -29,6 +31,33 @@ def test_a_restart_is_logged_and_keeps_the_policy(pod, number, cause):
     pod.await_event(address=net.OTHER)
     restarts = [event["reason"] for event in pod.events() if event["kind"] == "restart"]
     assert restarts == [f"the proxy ended with {cause}"] * 3
+
+
+def test_events_and_inspect_show_it(pod, runtime, background):
+    container = pod.start("api.example.com")
+    follower = background(runtime.popen("events", "--interval=20ms", container.id,
+                                        stdout=subprocess.PIPE))
+    stream = map(json.loads, follower.stdout)
+    assert next(stream)["type"] == "stats"
+    notices = (event["data"] for event in stream if event["type"] == "egress")
+    kill_proxy()
+    assert next(notices)["reason"] == "the proxy ended with signal SIGKILL"
+    runtime("egress", "set", container.id, "none")
+    assert next(notices)["policy"] == "none"
+    [layer] = [each for each in runtime("inspect", "--format=json", container.id).json()["layers"]
+               if each["name"] == "egress"]
+    assert (layer["restarts"], [layer["proxyPid"]]) == (1, proxies())
+    assert "restarts: 1" in layer["detail"] and "SIGKILL" in layer["lastExit"]
+    os.kill(monitor_of(*proxies()), signal.SIGKILL)
+    assert next(notices)["kind"] == "died"
+
+
+def test_a_client_may_keep_an_address_across_a_restart(pod):
+    pod.start("*.example.org")
+    address = pod.ask("www.example.org")[1]
+    kill_proxy()
+    assert pod.ask("a.b.example.org")[1] != address
+    assert "www.example.org over" in pod.get(address, name="www.example.org")
 
 
 def test_nothing_gets_out_while_the_proxy_is_down(pod, internet):

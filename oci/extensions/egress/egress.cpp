@@ -1,13 +1,15 @@
 // io.stockade.egress: the hosts that the container may reach, through a proxy that logs them.
+#include <algorithm>
 #include <stockade/jail.hpp>
 
+#include "oci/extensions/egress/attach.hpp"
 #include "oci/extensions/egress/jail_proxy.hpp"
-#include "oci/extensions/egress/netns_guard.hpp"
+#include "oci/extensions/egress/live.hpp"
+#include "oci/extensions/egress/release.hpp"
 #include "oci/extensions/extension.hpp"
 #include "oci/extensions/prepared.hpp"
 #include "runtime/egress/grants.hpp"
 #include "runtime/sys/json_writer.hpp"
-#include "runtime/sys/path.hpp"
 #include "runtime/sys/text.hpp"
 
 namespace stockade::oci {
@@ -15,40 +17,12 @@ namespace {
 
 constexpr std::string_view sections[] = {"egress", "secrets"};
 
-class EgressSetup final : public Setup {
-public:
-    explicit EgressSetup(EgressPlan plan) : plan_(std::move(plan)) {
-        delays_process = plan_.is_guarded;
-    }
-
-    void before_fork(const Container& container, const Prepared& prepared) override {
-        write_egress_files(plan_, container, prepared.plan.root.value());
-    }
-
-    void on_mounted(const Container& container, const Prepared& prepared,
-                    const sys::Process& init) override {
-        attach_egress(plan_, prepared.cgroup, container, init);
-    }
-
-private:
-    EgressPlan plan_;
-};
-
 void check_config(const policy::OperatorConfig& config) {
     egress::Settings::read(config);
 }
 
 void check_policies(const Policies& policies) {
     egress::read_policies(policies.config, policies.annotation(egress::key));
-}
-
-std::unique_ptr<Setup> plan_create(Prepared& prepared) {
-    EgressPlan plan = plan_egress(sys::parent_of(prepared.folder), prepared.record.id,
-                                  prepared.spec, prepared.policies, prepared.plan);
-    // Another container may yet bring a policy to a namespace that this one joins.
-    if (!plan.is_guarded && plan.netns_path.empty()) return nullptr;
-    if (plan.is_guarded) prepared.record.extensions.emplace_back(egress::key);
-    return std::make_unique<EgressSetup>(std::move(plan));
 }
 
 std::unique_ptr<Setup> plan_exec(const Container& container, const Policies&, jail::Plan& plan) {
@@ -69,21 +43,67 @@ std::unique_ptr<library::JailSetup> plan_jail(const Settings& settings, const st
     return std::make_unique<JailEgress>(settings, words);
 }
 
-InspectedLayer examine(const Inspected& subject) {
-    const std::optional<EgressStatus> status = egress_status(subject.container);
-    if (!status) return {};
+// What `inspect` shows. The monitor knows more than the record, if there is one.
+struct Facts {
+    explicit Facts(const LiveEgress& live);
+    std::string describe() const;
+    void write(json::Writer& out) const;
+
+    GuardedNetns record;
+    std::string policy = record.policy;
+    std::string floor = record.floor;
+    bool has_monitor = false;
+    egress::Status status;
+    std::vector<std::string> revoked;
+};
+
+Facts::Facts(const LiveEgress& live)
+    : record(live.record()), has_monitor(live.has_running_monitor()) {
+    if (!record.has_monitor) status.proxy = sys::find_process(record.proxy).pid();
+    if (!has_monitor) return;
+    status = live.status();
+    const egress::Policies& policies = status.settings.policies;
+    policy = egress::text_of(policies.own);
+    floor = egress::text_of(policies.floor);
+    if (policies.own) revoked = policies.own->secrets;
+    std::erase_if(revoked, [&](const std::string& name) {
+        return std::ranges::count(status.live_secrets, name) > 0;
+    });
+}
+
+std::string Facts::describe() const {
     std::vector<std::string> parts;
-    if (!status->policy.empty()) parts.push_back(status->policy);
-    if (!status->floor.empty()) parts.push_back("floor: " + status->floor);
-    if (!status->has_firewall) parts.emplace_back("the firewall has been removed");
-    parts.push_back(status->proxy != 0 ? fmt::format("proxy PID {}", status->proxy)
-                                       : "the proxy has died");
-    return {.in_force = status->has_firewall,
-            .detail = text::join(parts, "; "),
-            .facts = [found = *status](json::Writer& out) {
-                out.field("policy", found.policy).field("floor", found.floor);
-                out.field("proxyPid", found.proxy).field("log", found.log);
-            }};
+    if (!policy.empty()) parts.push_back(policy + (policy == record.policy ? "" : " (changed)"));
+    if (!floor.empty()) parts.push_back("floor: " + floor);
+    if (!revoked.empty()) parts.push_back("revoked: " + text::join(revoked, " "));
+    if (status.restarts > 0) {
+        parts.push_back(
+            fmt::format("restarts: {}, last because {}", status.restarts, status.last_exit));
+    }
+    if (status.proxy != 0) {
+        parts.push_back(fmt::format("proxy PID {}", status.proxy));
+    } else {
+        parts.emplace_back(has_monitor ? "the proxy is being restarted" : "the proxy has died");
+    }
+    return text::join(parts, "; ");
+}
+
+void Facts::write(json::Writer& out) const {
+    out.field("policy", policy).field("floor", floor);
+    out.field("proxyPid", status.proxy).field("log", record.log);
+    out.field("policyAtCreate", record.policy).key("revokedSecrets").list(revoked);
+    out.field("restarts", status.restarts).field("lastExit", status.last_exit);
+    out.field("lostLogLines", status.lost_lines);
+}
+
+InspectedLayer examine(const Inspected& subject) {
+    const Container& container = subject.container;
+    if (!container.record().uses(egress::key)) return {};
+    const Facts facts(LiveEgress::of(container.root(), container.id()));
+    const bool in_force = has_firewall(container);
+    return {.in_force = in_force,
+            .detail = (in_force ? "" : "the firewall has been removed; ") + facts.describe(),
+            .facts = [facts](json::Writer& out) { facts.write(out); }};
 }
 
 Diagnosis try_egress(const Settings&) {
@@ -113,7 +133,7 @@ extern constexpr Extension egress_extension{
     .sections = sections,
     .check_config = check_config,
     .check_policies = check_policies,
-    .plan_create = plan_create,
+    .plan_create = plan_egress,
     .plan_exec = plan_exec,
     .checkpoint = checkpoint,
     .check_start = require_firewall,
@@ -121,7 +141,7 @@ extern constexpr Extension egress_extension{
     .plan_jail = plan_jail,
     .inspect = {"egress", examine},
     .doctor = {"egress", try_egress},
-    .try_config = egress::try_secrets,
+    .try_config = egress::try_grants,
     .write_features = write_features,
 };
 

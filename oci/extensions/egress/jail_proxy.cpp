@@ -4,11 +4,12 @@
 
 #include <algorithm>
 
+#include "oci/extensions/egress/container_files.hpp"
+#include "oci/extensions/egress/plan.hpp"
 #include "oci/extensions/policies.hpp"
 #include "runtime/egress/grants.hpp"
+#include "runtime/egress/log_files.hpp"
 #include "runtime/egress/netns.hpp"
-#include "runtime/egress/restrictions.hpp"
-#include "runtime/egress/trust.hpp"
 #include "runtime/jail/spawn.hpp"
 #include "runtime/library/obstacles.hpp"
 #include "runtime/sys/error.hpp"
@@ -52,25 +53,22 @@ Ports loopback_ports(const egress::Policies& policies) {
 }  // namespace
 
 JailEgress::JailEgress(const Settings& settings, const std::string& written) {
+    const std::string origin = "--egress";
     const auto config = current_config(settings);
-    egress::Policy own = egress::Policy::parse(
-        policy::expand_profiles(policy::read_policy("--egress", written), egress::key, config));
-    own.host_upstream = true;
-    launch_ = {.owner = fmt::format("jail-{}", ::getpid()),
-               .policies = egress::read_policies(config, std::nullopt),
-               .resolvers = egress::host_resolvers(config),
-               .secrets = in_context("--egress", [&] { return grant_secrets(own, config, ""); }),
-               .log_max_bytes = config.log_max_bytes,
-               .ends_with_us = true};
-    launch_.policies.own = own;
-    launch_.policies.own_is_trusted = true;
+    egress::Policies policies = egress::read_policies(config, std::nullopt);
+    policies.own = egress::Policy::parse(
+        policy::expand_profiles(policy::read_policy(origin, written), egress::key, config));
+    policies.own->host_upstream = true;
+    policies.own_is_trusted = true;
+    const auto resolv_conf = sys::read_file_if_exists(FdRef::cwd(), "/etc/resolv.conf");
+    launch_ = plan_launch(config, {.id = fmt::format("jail-{}", ::getpid()),
+                                   .policies = policies,
+                                   .origin = origin,
+                                   .resolv_conf = resolv_conf.value_or("")});
+    launch_.ends_with_us = true;
     loopback_.emplace(loopback_ports(launch_.policies));
-    const std::string log_dir = policy::log_directory(config);
-    log_ = egress::log_path(log_dir, launch_.owner);
-    if (own.audit) log::warn("afterwards, run: stockade egress suggest {}", launch_.owner);
-    if (launch_.secrets.empty()) return;
-    launch_.trusted_certificates = egress::find_trusted_certificates();
-    certificates_ = sys::join_path(log_dir, launch_.owner + ".crt");
+    if (policies.own->audit)
+        log::warn("afterwards, run: stockade egress suggest {}", launch_.owner);
 }
 
 JailEgress::~JailEgress() {
@@ -80,8 +78,8 @@ JailEgress::~JailEgress() {
 void JailEgress::stop() {
     if (proxy_) egress::stop_proxy(proxy_->process());
     proxy_.reset();
-    egress::prune_log(log_);
-    if (!certificates_.empty()) sys::remove_file(FdRef::cwd(), certificates_);
+    trust_.remove();
+    egress::remove_empty_log(launch_.log);
 }
 
 void JailEgress::adjust(jail::Plan& plan) {
@@ -90,22 +88,22 @@ void JailEgress::adjust(jail::Plan& plan) {
     if ((plan.namespaces.create & needed) != needed) {
         throw Error("--egress needs the jail's own network, PID and mount namespaces");
     }
-    egress::restrict_process(plan);
     loopback_->adjust(plan);
-    if (certificates_.empty()) return;
-    sys::make_directories(sys::parent_of(certificates_), 0700);
-    egress::write_certificates(certificates_);
-    egress::mount_certificates(plan, certificates_);
-    egress::set_variables(plan, egress::secret_variables(launch_.secrets));
+    // A jail has no state folder. These files are removed as soon as they are mounted.
+    const std::string log_dir = sys::parent_of(launch_.log);
+    sys::make_directories(log_dir, 0700);
+    trust_ = plan_process(plan, egress::shared_variables(launch_),
+                          sys::join_path(log_dir, launch_.owner + "."));
+    trust_.remove();  // A killed jail with the same PID may have left them.
+    trust_.write([&](const std::string& path) { return read_in_root(plan.root.value(), path); },
+                 launch_.ca_files, {});
 }
 
 void JailEgress::on_mounted(const sys::Process& jailed) {
     loopback_->on_mounted(jailed);
-    proxy_.emplace(launch_, egress::open_guardable_netns(jailed.pid()), egress::open_log(log_));
-    const std::string certificate = proxy_->start();
-    if (certificates_.empty()) return;
-    egress::append_certificate(certificates_, certificate);
-    sys::remove_file(FdRef::cwd(), certificates_);
+    proxy_.emplace(launch_, egress::open_guardable_netns(jailed.pid()));
+    trust_.add_authority(proxy_->start());
+    trust_.remove();
 }
 
 void try_egress_proxy() {
@@ -116,11 +114,10 @@ void try_egress_proxy() {
     }
     jail::Supervision nobody;
     nobody.foreground = true;
-    const jail::Spawned holder(plan, nobody);
-    const auto discard = [] { return sys::open_at(FdRef::cwd(), "/dev/null", O_RDWR); };
+    const jail::Spawned idle(plan, nobody);
     egress::NewProxy proxy(
         {.owner = "doctor", .policies = {.own = egress::Policy()}, .ends_with_us = true},
-        egress::open_guardable_netns(holder.process().pid()), {discard(), discard()});
+        egress::open_guardable_netns(idle.process().pid()));
     const Undo stop([&] { egress::stop_proxy(proxy.process()); });
     proxy.start();
 }

@@ -7,6 +7,7 @@
 #include "oci/jail/ports.hpp"
 #include "oci/settings.hpp"
 #include "runtime/egress/companion.hpp"
+#include "runtime/egress/trust.hpp"
 #include "runtime/library/run.hpp"
 
 namespace stockade::oci {
@@ -25,8 +26,7 @@ private:
     void stop();
 
     egress::Launch launch_;
-    std::string log_;
-    std::string certificates_;  // Empty without secrets.
+    egress::TrustFiles trust_;
     std::optional<egress::NewProxy> proxy_;
     std::optional<PortForwarding> loopback_;
 };

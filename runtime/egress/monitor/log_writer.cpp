@@ -9,6 +9,7 @@
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/log.hpp"
 #include "runtime/sys/path.hpp"
+#include "runtime/sys/text.hpp"
 
 namespace stockade::egress {
 namespace {
@@ -16,14 +17,30 @@ namespace {
 // Allocated beyond the end of the file, so that the last counts fit on a disk that stays full.
 constexpr std::uint64_t reserve_bytes = 4096;
 
-std::uint64_t count_lines(FdRef file) {
-    std::uint64_t lines = 0;
-    char chunk[1 << 16];
+struct Content {
+    std::uint64_t events = 0;
+    std::uint64_t skipped = 0;  // The sum of its "skipped" lines, which are not among the events.
+};
+
+// A quote inside a JSON string is escaped, so the key cannot be forged.
+Content examine(FdRef file) {
+    constexpr std::string_view key = R"(,"skipped":)";
+    Content content;
+    std::string chunk(size_t{256} << 10, '\0');
     for (off_t offset = 0;;) {
-        const ssize_t size = ::pread(file.get(), chunk, sizeof chunk, offset);
-        if (size <= 0) return lines;
-        lines += std::count(chunk, chunk + size, '\n');
-        offset += size;
+        const ssize_t size = ::pread(file.get(), chunk.data(), chunk.size(), offset);
+        std::string_view lines(chunk.data(), std::max<ssize_t>(size, 0));
+        lines = lines.substr(0, lines.rfind('\n') + 1);
+        if (lines.empty()) return content;
+        offset += std::ssize(lines);
+        for (std::string_view line : text::words(lines, "\n")) {
+            const size_t start = line.find(key);
+            content.events += start == line.npos ? 1 : 0;
+            if (start == line.npos) continue;
+            line.remove_prefix(start + key.size());
+            const std::string_view digits = line.substr(0, line.find_first_of(",}"));
+            content.skipped += text::to_integer<std::uint64_t>(digits).value_or(1);
+        }
     }
 }
 
@@ -32,6 +49,7 @@ std::uint64_t count_lines(FdRef file) {
 LogWriter::LogWriter(const Launch& launch)
     : path_(launch.log),
       max_file_bytes_(launch.log_max_bytes / 2),
+      retention_(launch.log_retention),
       header_{.container = launch.owner, .labels = launch.labels} {
     if (path_.empty()) return;
     // An earlier container of this ID may have left a link to its pod's log.
@@ -69,7 +87,7 @@ void LogWriter::refresh() {
         size_ = ours.st_size;
         const auto named = sys::status_at(FdRef::cwd(), path_);
         if (named && sys::same_file(*named, ours)) return;
-        if (ours.st_nlink == 0) count_lost(count_lines(file_), "the log was removed");
+        if (ours.st_nlink == 0) count_discarded("the log was removed");
         open();
     });
     log_counts();
@@ -93,6 +111,13 @@ void LogWriter::count_lost(std::uint64_t lines, const std::string& reason) {
     lost_lines_ += lines;
 }
 
+// The counts that were in the file are logged again, but they are no new losses.
+void LogWriter::count_discarded(const std::string& reason) {
+    const Content content = examine(file_);
+    count_lost(content.events, reason);
+    if (content.skipped > 0) unlogged_[reason] += content.skipped;
+}
+
 std::string LogWriter::complete(std::string_view body) {
     header_.time = sys::timestamp(sys::Precision::nanoseconds);
     return header_.encode_with(body);
@@ -108,14 +133,23 @@ std::string LogWriter::append(std::string_view body) {
     return line;
 }
 
+void LogWriter::prune_folder() {
+    if (!path_.empty())
+        log::attempt([&] { policy::prune_logs(sys::parent_of(path_), retention_); });
+}
+
 void LogWriter::rotate() {
-    if (::rename(path_.c_str(), older_log_path(path_).c_str()) == 0) return open();
+    if (::rename(path_.c_str(), older_log_path(path_).c_str()) == 0) {
+        open();
+        return prune_folder();
+    }
     // The limit must hold, so the old lines give way to the new ones.
     const std::string reason = "rotate the log: " + describe_errno(errno);
-    const std::uint64_t lines = count_lines(file_);
+    // Without this check, a file that cannot be emptied would be counted at every attempt.
+    sys::check(::ftruncate(file_.get(), off_t(size_)), "rotate the log");
+    count_discarded(reason);
     sys::check(::ftruncate(file_.get(), 0), "rotate the log");
     allocated_ = size_ = 0;
-    count_lost(lines, reason);
 }
 
 void LogWriter::write(std::string_view line) {

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "runtime/egress/event.hpp"
 #include "runtime/egress/launch.hpp"
 #include "runtime/sys/fd.hpp"
 
@@ -26,11 +27,15 @@ public:
     // An empty `reason` stands for denials that came too fast.
     void count_lost(std::uint64_t lines, const std::string& reason);
 
+    // Keeps all logs of the folder within the operator's limits. Each rotation does so too.
+    void prune_folder();
+
     bool has_unlogged_counts() const { return !unlogged_.empty(); }
     std::uint64_t lost_lines() const { return lost_lines_; }
 
 private:
     std::string complete(std::string_view body);
+    void count_discarded(const std::string& reason);
     void open();
     void rotate();
     void write(std::string_view line);
@@ -38,6 +43,7 @@ private:
 
     std::string path_;
     std::uint64_t max_file_bytes_;
+    policy::LogRetention retention_;
     Event header_;
     Fd file_;  // Empty after it could not be opened.
     std::uint64_t size_ = 0;

@@ -21,6 +21,7 @@ namespace stockade::egress {
 namespace {
 
 constexpr int tick_ms = 1000;
+constexpr int prune_ms = 60 * 60 * 1000;
 // A busy proxy's lines are copied in batches, so that it does not wake the monitor for each one.
 constexpr int batch_ms = 5;
 // An editor that rewrites a file in place leaves it empty for a moment.
@@ -47,8 +48,7 @@ Counters& make_shared_counters() {
 
 Inheritance prepare(const Launch& launch, const CertifiedHosts& certified, Fd netns) {
     Installer installer(netns, launch.policies.dials_from_host());
-    const std::string& trusted = launch.trusted_certificates;
-    Authority authority(certified, trusted.empty() ? "" : sys::read_file(FdRef::cwd(), trusted));
+    Authority authority(certified);
     return {.netns = std::move(netns),
             .capture = installer.finish(),
             .authority = std::move(authority),
@@ -101,8 +101,11 @@ Event secret_notice(const std::string& name, std::string reason, std::string err
             .secrets = {name}};
 }
 
-std::string text_of(const std::optional<Policy>& policy) {
-    return policy ? policy->text() : "";
+// Whether they differ only in what a running proxy can take over.
+bool can_change_in_place(const Launch& before, Launch after) {
+    after.policies = before.policies;
+    after.secrets = before.secrets;
+    return after.encode() == before.encode();
 }
 
 }  // namespace
@@ -127,6 +130,8 @@ Monitor::~Monitor() {
 }
 
 void Monitor::run(FdRef runtime) {
+    log_.prune_folder();
+    prune_at_ = sys::monotonic_ms() + prune_ms;
     enum Source { signals, parent, listener, proxy_exit, proxy_lines, first_client };
     for (;;) {
         std::vector<pollfd> sources;
@@ -170,6 +175,10 @@ void Monitor::run_timers() {
         check_secret_files();
         reap_installer(proxy_ ? proxy_->pid() : 0);
     }
+    if (now >= prune_at_) {
+        log_.prune_folder();
+        prune_at_ = now + prune_ms;
+    }
     // The proxy skips denials only in a second in which it has logged some. So an idle monitor
     // without secrets need not wake up.
     const bool has_work = now < last_line_at_ + tick_ms || log_.has_unlogged_counts() ||
@@ -178,9 +187,9 @@ void Monitor::run_timers() {
 }
 
 int Monitor::timeout_ms() const {
-    std::int64_t due = tick_at_;
-    if (!proxy_) due = due == 0 ? restart_at_ : std::min(due, restart_at_);
-    return due == 0 ? -1 : static_cast<int>(std::max<std::int64_t>(due - sys::monotonic_ms(), 0));
+    std::int64_t due = tick_at_ != 0 ? tick_at_ : prune_at_;
+    if (!proxy_) due = std::min(due, restart_at_);
+    return static_cast<int>(std::max<std::int64_t>(due - sys::monotonic_ms(), 0));
 }
 
 void Monitor::serve_client(Client& client) {
@@ -207,9 +216,7 @@ void Monitor::change(const ControlRequest& request) {
     if (policies.dials_from_host() != before.policies.dials_from_host()) {
         throw Error("upstream=host cannot be changed while the container runs");
     }
-    ProxySettings changed{.launch = before};
-    changed.launch.policies = policies;
-    changed.launch.secrets = request.settings.secrets;
+    ProxySettings changed{.launch = request.settings};
     for (const Secret& secret : changed.launch.secrets) {
         changed.secret_values.push_back(SecretFile(secret).value);
     }
@@ -228,7 +235,11 @@ void Monitor::change(const ControlRequest& request) {
     for (const std::string& name : live) {
         if (std::ranges::count(live_before, name) == 0) announce(secret_notice(name, "restored"));
     }
-    apply_settings();
+    if (can_change_in_place(before, settings_.launch)) {
+        apply_settings();
+    } else if (proxy_) {
+        replace_proxy("its settings have changed");
+    }
 }
 
 // Reading them again is simpler than inotify, and also follows the links that Kubernetes swaps.
@@ -258,8 +269,9 @@ void Monitor::apply_settings() {
 }
 
 // Meanwhile the firewall still leads everything to our listeners, where it waits.
-void Monitor::replace_proxy() {
+void Monitor::replace_proxy(const std::string& reason) {
     last_exit_ = proxy_->stop();
+    if (!reason.empty()) last_exit_ = reason;
     proxy_.reset();
     ++restarts_;
     announce({.kind = "restart", .decision = {.reason = last_exit_}});

@@ -33,7 +33,7 @@ private:
     void change(const ControlRequest& request);
     void check_secret_files();
     void apply_settings();
-    void replace_proxy();
+    void replace_proxy(const std::string& reason = {});
     void start_proxy();
     void flush_log();
     void announce(const Event& notice);
@@ -54,6 +54,7 @@ private:
     std::int64_t restart_at_ = 0;
     std::int64_t restart_delay_ms_ = 0;
     std::int64_t tick_at_ = 0;  // 0: nothing needs to be looked at again.
+    std::int64_t prune_at_ = 0;
     std::int64_t last_line_at_ = 0;
     std::uint64_t restarts_ = 0;
     std::string last_exit_;

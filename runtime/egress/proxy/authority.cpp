@@ -96,8 +96,7 @@ Owned<SSL_CTX> make_client_context(const std::string& trusted) {
 
 }  // namespace
 
-Authority::Authority(const CertifiedHosts& hosts, std::string trusted)
-    : trusted_(std::move(trusted)) {
+Authority::Authority(const CertifiedHosts& hosts) {
     if (hosts.empty()) return;
     key_ = make_key();
     certificate_ = make_certificate("Stockade egress authority " + sys::random_hex(8), key_.get(),

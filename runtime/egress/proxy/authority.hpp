@@ -13,9 +13,11 @@ namespace stockade::egress {
 // it, so a restarted proxy has the same key. That key is only ever in memory.
 class Authority {
 public:
-    // `trusted` is the PEM bundle that real servers are verified against. Without `hosts` there is
-    // no key, and accept_as() throws.
-    Authority(const CertifiedHosts& hosts, std::string trusted);
+    // Without `hosts` there is no key, and accept_as() throws.
+    explicit Authority(const CertifiedHosts& hosts);
+
+    // Gives it the PEM certificates that real servers are verified against.
+    void trust(std::string certificates) { trusted_ = std::move(certificates); }
 
     // In PEM; empty without a key.
     std::string certificate() const;

@@ -13,6 +13,7 @@
 #include "runtime/egress/grants.hpp"
 #include "runtime/egress/proxy/confinement.hpp"
 #include "runtime/egress/proxy/server.hpp"
+#include "runtime/egress/trust.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/json_reader.hpp"
 #include "runtime/sys/json_writer.hpp"
@@ -62,7 +63,14 @@ Fd watch_for_termination() {
     return Fd(sys::check(::signalfd(-1, &signals, SFD_CLOEXEC), "watch for SIGTERM"));
 }
 
-// It is read again at each restart.
+// These two are read again at each restart.
+std::string read_trusted_certificates(const Launch& launch) {
+    const std::string& bundle = launch.trusted_certificates;
+    std::string trusted = bundle.empty() ? "" : sys::read_file(FdRef::cwd(), bundle) + "\n";
+    for (const std::string& path : launch.ca_files) trusted += read_ca_file(path);
+    return trusted;
+}
+
 std::string read_proxy_authorization(const Launch& launch) {
     if (!launch.company_proxy || launch.company_proxy->credentials_file.empty()) return {};
     return in_context("egress.proxyCredentials", [&] {
@@ -98,6 +106,9 @@ Task<> follow_monitor(asio::io_context& loop, FdRef channel,
     const bool dials_from_host = launch.policies.dials_from_host();
     separate_from_monitor(launch, inherited, {channel.get(), log_pipe.get()});
     const std::string proxy_authorization = read_proxy_authorization(launch);
+    if (launch.company_proxy || !inherited.authority.certificate().empty()) {
+        inherited.authority.trust(read_trusted_certificates(launch));
+    }
     confine(dials_from_host);
 
     SecretStore secrets(launch.secrets, settings.secret_values);
