@@ -118,6 +118,71 @@ def test_a_running_container_is_saved_and_exported(any_podman: Podman, granted: 
         assert result.stdout == "7:8\n1\n"
 
 
+def test_five_forks_change_a_project_and_one_is_applied(any_podman: Podman, granted: None,
+                                                        tmp_path: Path) -> None:
+    podman, project = any_podman, tmp_path / "project"
+    user = podman.runtime.prefix[:-1]
+    project.mkdir()
+    for name in "setup", "shared", *(f"file-{n}" for n in range(5)):
+        (project / name).write_text("old\n")
+    if podman.rootless:
+        run("chown", "-R", f"{UID}:{UID}", project)
+    git = Client(*user, "git", "-C", project, "-c", "user.name=a", "-c", "user.email=a@example.com")
+    for command in ["init", "-q"], ["add", "."], ["commit", "-qm", "first"]:
+        git(*command)
+    volume = f"--volume={project}:/work"
+    podman.run(words("volume=/work save-on-exit=base ephemeral"), volume, BUSYBOX,
+               "sh", "-c", "echo done > /work/setup")
+
+    def fork(n: int) -> str:
+        script = f"cd /work; cat setup; echo {n} >> shared; rm file-{n}; echo > new-{n}; cat shared"
+        return podman.run(words(f"from=base save-on-exit=try-{n} ephemeral"), volume, BUSYBOX,
+                          "sh", "-c", script).stdout
+
+    with ThreadPoolExecutor(5) as pool:
+        assert list(pool.map(fork, range(5))) == [f"done\nold\n{n}\n" for n in range(5)]
+    assert git("status", "--porcelain").stdout == ""
+    podman.runtime("snapshot", "apply", "try-3", "/work", project)
+    assert git("status", "--porcelain").stdout.splitlines() == [
+        " D file-3", " M setup", " M shared", "?? new-3"]
+    assert (project / "shared").read_text() == "old\n3\n"
+    assert podman.runtime("snapshot", "apply", "try-4", "/work", project, check=False).stdout.count(
+        "conflict") == 1
+
+
+def test_engines_take_an_export_with_holes_and_a_volume(podman: Podman, ctr: Ctr, granted: None,
+                                                        tmp_path: Path) -> None:
+    (tmp_path / "project").mkdir()
+    podman.run(words("volume=/work save-on-exit=s ephemeral"), f"--volume={tmp_path}/project:/work",
+               BUSYBOX, "sh", "-c", "truncate -s 8M /holes; echo new > /work/f; cp /bin/busybox /")
+    podman.runtime("snapshot", "export", "s", tmp_path / "s.tar")
+    image = "localhost/exported:1"
+    podman.load(tmp_path / "s.tar", image)
+    podman("save", "--output", tmp_path / "image.tar", image)
+    podman("push", "--quiet", image, f"dir:{tmp_path}/pushed")
+    ctr("images", "import", tmp_path / "image.tar")
+    look = "/busybox", "cat", "/work/f"
+    assert podman.run(image, *look).stdout == ctr.run(image, "job", *look).stdout == "new\n"
+    refusal = podman.runtime("snapshot", "import", tmp_path / "image.tar", "t", check=False)
+    assert "whole image" in refusal.stderr
+
+    result = podman.run(words("from=s ephemeral"), f"--volume={tmp_path}/project:/work", image,
+                        *look)
+    assert "snapshot 's' was made on another image" in result.stderr
+    podman("rmi", image)
+
+
+def test_podman_cp_reaches_only_a_running_container(podman: Podman, granted: None,
+                                                    tmp_path: Path) -> None:
+    podman("run", "--detach", "--name=c", words("on"), BUSYBOX, "sleep", "3600")
+    for moment in "running", "stopped":
+        (tmp_path / "f").write_text(moment)
+        podman("cp", tmp_path / "f", "c:/f")
+        podman("start", "c")
+        assert podman("exec", "c", "cat", "/f").stdout == "running"
+        podman("stop", "--time=0", "c")
+
+
 def test_a_container_of_containerd_is_saved(ctr: Ctr, granted: None) -> None:
     ctr.run("--detach", BUSYBOX, "setup", "sleep", "3600")
     ctr("task", "exec", "--exec-id=e", "setup", "sh", "-c", "echo kept > /f")

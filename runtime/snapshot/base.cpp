@@ -3,6 +3,8 @@
 #include <linux/magic.h>
 #include <sys/mount.h>
 
+#include <algorithm>
+
 #include "runtime/policy/written.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/mount.hpp"
@@ -46,10 +48,21 @@ std::string top_of_image(const std::string& rootfs, std::string_view lowers) {
     return {};
 }
 
+// An engine mounts a root for each container, or copies it to a folder named by a long random id.
+// Such a path says nothing about the image.
+bool is_made_for_one_container(const std::string& rootfs, FdRef dir) {
+    constexpr size_t id_length = 64;
+    return sys::is_mount_root(dir) ||
+           std::ranges::any_of(text::words(rootfs, "/"), [](std::string_view name) {
+               return name.size() == id_length &&
+                      name.find_first_not_of("0123456789abcdef") == name.npos;
+           });
+}
+
 }  // namespace
 
 Base Base::at(const std::string& rootfs) {
-    Base base{.rootfs = rootfs, .hint = rootfs};
+    Base base{.rootfs = rootfs};
     const Fd dir = sys::open_at(FdRef::cwd(), rootfs, O_PATH | O_DIRECTORY);
     std::string lowers;
     for (const std::string& option : overlay_options(dir)) {
@@ -61,7 +74,11 @@ Base Base::at(const std::string& rootfs) {
             if (const auto lower = policy::after(option, key)) lowers.append(*lower).append(":");
         }
     }
-    if (!lowers.empty()) base.hint = top_of_image(rootfs, lowers);
+    if (!lowers.empty()) {
+        base.hint = top_of_image(rootfs, lowers);
+    } else if (!is_made_for_one_container(rootfs, dir)) {
+        base.hint = rootfs;
+    }
     // It may have been mounted by descriptor, or in another mount namespace.
     if (base.upper.starts_with("/proc/") || ::access(base.upper.c_str(), F_OK) < 0) {
         base.upper.clear();

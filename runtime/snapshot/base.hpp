@@ -12,7 +12,7 @@ struct Base {
     std::string rootfs;
     std::string upper;  // The engine's upperdir, if the rootfs is an overlay that has one.
     bool user_xattrs = false;
-    // Equal for two containers of one image, as far as the mount's options show it.
+    // Equal for two containers of one image, as far as the mount shows it. Empty if it does not.
     std::string hint;
 
     static Base at(const std::string& rootfs);

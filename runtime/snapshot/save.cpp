@@ -6,6 +6,7 @@
 #include "runtime/snapshot/work.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/log.hpp"
+#include "runtime/sys/path.hpp"
 
 namespace stockade::snapshot {
 namespace {
@@ -13,6 +14,12 @@ namespace {
 const Node* find_tree(const Trees& trees, const std::string& path) {
     const auto found = trees.find(path);
     return found != trees.end() ? &found->second : nullptr;
+}
+
+// The path had no link when the container started. One that is there now may be the container's.
+Fd open_source(const Volume& volume) {
+    return sys::open_in_root(sys::open_at(FdRef::cwd(), "/", O_PATH), volume.source,
+                             O_PATH | O_DIRECTORY, sys::Follow::mounts);
 }
 
 void add_baselines(const Store& store, const Work& work, const std::vector<Layer>& layers,
@@ -28,8 +35,7 @@ void add_baselines(const Store& store, const Work& work, const std::vector<Layer
             log::attempt([&] {
                 const Node* changes = find_tree(writes, volume.path);
                 if (changes == nullptr) return;
-                const Node host = Node::of_directory(
-                    sys::open_at(FdRef::cwd(), volume.source, O_PATH | O_DIRECTORY), volume.source);
+                const Node host = Node::of_directory(open_source(volume), volume.source);
                 baseline.extend(*changes, find_tree(earlier, volume.path), host, work.began_ns);
             });
             const std::string content = baseline.text();

@@ -34,7 +34,11 @@ void copy_attributes(FdRef model, FdRef target, const Owners& owners, bool is_ro
     std::erase_if(attributes.xattrs, [](const Xattr& xattr) {
         const bool is_mark =
             xattr.name.starts_with(overlay_prefix) && !xattr.name.starts_with(escaped_prefix);
-        return is_mark || xattr.name.starts_with("trusted.overlay.");
+        // A host's folder may have attributes that only its own filesystem knows, as on NFS.
+        const bool is_portable =
+            xattr.name.starts_with("user.") || xattr.name.starts_with("trusted.") ||
+            xattr.name.starts_with("security.") || xattr.name.starts_with("system.posix_acl_");
+        return is_mark || !is_portable || xattr.name.starts_with("trusted.overlay.");
     });
     apply(attributes, target);
 }

@@ -38,8 +38,9 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, size_t size) {
     } catch (const Error& error) {
         if (*error.what() == '\0') std::abort();
     }
-    if (sys::list_directory(outer).size() != 1 || sys::list_directory(draft).size() > 1) {
-        std::abort();
+    if (sys::list_directory(outer).size() != 1) std::abort();
+    for (const std::string& name : sys::list_directory(draft)) {
+        if (name != "fs" && name != "volumes" && name != "baselines") std::abort();
     }
     sys::remove_tree(FdRef::cwd(), path);
     return 0;

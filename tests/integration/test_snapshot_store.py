@@ -142,6 +142,14 @@ def test_a_save_whose_intent_is_damaged_is_recovered(snapshots, call, ordinal, n
     assert snapshots.bundle.output("cat /f", id=id) == "kept"
 
 
+def test_a_root_that_an_engine_made_for_one_container_is_not_another_image(snapshots, tmp_path):
+    bundle = snapshots.bundle
+    for digit, words in ("a", "save-on-exit=s"), ("b", "from=s"):
+        root = shutil.copytree(bundle.rootfs, tmp_path / (digit * 64), True)
+        bundle.config["root"]["path"] = str(root)
+        assert snapshots.annotate(f"{words} ephemeral").run("true").stderr == ""
+
+
 def test_a_start_on_another_image_warns_in_the_containers_output(snapshots, tmp_path):
     bundle = snapshots.bundle
     bundle.annotations["io.kubernetes.cri.image-name"] = "example.com/app:1"

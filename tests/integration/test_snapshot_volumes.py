@@ -10,7 +10,9 @@ import tarfile
 import pytest
 from harness import FIXTURES, UNPRIVILEGED, host
 from harness.bundle import bind, new_id, tmpfs
-from harness.snapshots import Snapshots, describe, root_of
+from harness.churn import Churn
+from harness.jail import Jail
+from harness.snapshots import Snapshots, describe, root_of, seeds
 
 FILES = {"edit": "old\n", "gone": "old\n", "same": "old\n", "dir/a": "old\n", "dir/sub/b": "old\n",
          "to-dir": "old\n", "to-file/x": "old\n", "emptied/x": "old\n"}
@@ -260,6 +262,67 @@ def test_apply_makes_nothing_dangerous_and_stays_inside(project, tmp_path, mount
         assert stat.S_IMODE((project.folder / name).stat().st_mode) == 0o755
     assert "user.note" not in os.listxattr(project.folder / "suid")
     assert not os.path.lexists(project.folder / "device")
+
+
+def as_applied(root):
+    """What `apply` keeps of a tree."""
+    return {path: (facts["mode"] & ~0o6000 & ~(0o1000 * ("size" in facts)), facts.get("data"),
+                   facts.get("target"))
+            for path, facts in describe(root, False).items()
+            if path and not stat.S_ISFIFO(facts["mode"])}
+
+
+def test_random_changes_are_applied_as_the_container_saw_them(make_bundle, tmp_path, pytestconfig):
+    for seed in seeds(pytestconfig):
+        bundle, top = make_bundle(), tmp_path / str(seed)
+        snapshots = Snapshots(bundle, top / "store")
+        Churn(seed, top, fifos=False).run(100)
+        # An overlay splits the hard links of a file that it copies up.
+        subprocess.run(["cp", "-a", "--no-preserve=links", top / "work", top / "host"], check=True)
+        bundle.mounts.append(bind(top / "host", "/work"))
+        for n, words in enumerate(["volume=/work", "from=s0"]):
+            container = snapshots.annotate(words).start()
+            Churn(seed + 1 + n, root_of(container), fifos=False).run(80)
+            expected = as_applied(root_of(container) / "work")
+            container.delete()
+            snapshots("save", container.id, f"s{n}")
+        snapshots("apply", "s1", "/work", top / "host")
+        assert as_applied(top / "host") == expected, seed
+
+
+@pytest.mark.parametrize("user", ["runtime", "rootless_runtime"])
+def test_a_jail_works_on_a_copy_without_a_grant(request, root, user):
+    runtime = request.getfixturevalue(user)
+    jail, store = Jail(runtime), runtime.folder / "store"
+    runtime.set_operator_config({"snapshots": {"store": str(store)}})
+    runtime.refuses("snapshot", "list", saying="not granted")
+
+    def run(program, words, **options):
+        return jail(["/bin/sh", "-c", program], "--snapshot", words, **options)
+
+    assert run("echo one > /shared/f; exit 3", "volume=/shared save-on-exit=s",
+               check=False).status == 3
+    assert run("cat /shared/f; echo two > /shared/f", "from=s").stdout == "one\n"
+    assert jail(["/bin/missing"], "--snapshot", "volume=/shared save-on-exit=t",
+                check=False).status != 0
+    for words, phrase in (("volume=/shared save-on-exit=s", "exists"), ("on", "volume=/work"),
+                          ("volume=/other", "nothing is mounted")):
+        run("true", words, check=False).assert_refused(phrase)
+    assert os.listdir(jail.shared) == os.listdir(store / "local/work") == []
+    assert os.listdir(store / "local/names") == ["s"]
+    runtime("snapshot", "apply", "s", "/shared", jail.shared)
+    assert (jail.shared / "f").read_text() == "one\n"
+    runtime.set_operator_config({"snapshots": {"store": str(store), "enabled": False}})
+    run("true", "volume=/shared", check=False).assert_refused("not granted")
+
+
+def test_a_save_does_not_follow_a_link_that_replaced_the_folder(project, tmp_path):
+    container = project.annotate("volume=/work ephemeral").start()
+    container.exec("echo new > /work/edit")
+    project.folder.rename(tmp_path / "elsewhere")
+    project.folder.symlink_to(tmp_path / "elsewhere")
+    assert "symbolic links" in project("save", container.id, "s").stderr
+    assert project.conflicts("s") == ["edit"]
 
 
 @pytest.mark.parametrize("call", ["renameat", "unlinkat", "sendfile", "mkdirat", "fchownat"])

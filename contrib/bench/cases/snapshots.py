@@ -26,6 +26,7 @@ def measure(bench: Bench) -> None:
     podman.load(busybox.make_layer(folder), BUSYBOX)
     try:
         _starts(bench, podman, folder)
+        _volumes(bench, podman, folder)
         for count in FILE_COUNTS:
             _commands(bench, podman, folder, count)
     finally:
@@ -54,6 +55,47 @@ def _starts(bench: Bench, podman: Podman, folder: Path) -> None:
         flags = [f"--annotation={ANNOTATION}={value}"] if value else []
         spawn(*podman.prefix, "run", "--rm", "--network=none", *flags, BUSYBOX, "true")
 
+    bundles = {name: bundle(value) for name, value in values.items()}
+    bench.compare("`podman run` from a 1 GiB snapshot",
+                  {name: partial(through_podman, value) for name, value in values.items()},
+                  max(1, bench.rounds // 2), cpu=False)
+    _compare_starts(bench, "create and start from a 1 GiB snapshot", bundles)
+    bench.compare("a whole life from a 1 GiB snapshot",
+                  {name: partial(bench.ours.life_cycle, path) for name, path in bundles.items()})
+    bench.ours("snapshot", "rm", "big")
+
+
+def _volumes(bench: Bench, podman: Podman, folder: Path) -> None:
+    """Every container binds a folder. They differ only in whether it is copy-on-write."""
+    projects = {}
+    for count in 1, FILE_COUNTS[-1]:
+        projects[count] = folder / f"project-{count}"
+        _write_files(projects[count], count)
+    values = {"bind": ("ephemeral", projects[1])}
+    for count, path in projects.items():
+        values[f"volume of {count:,}"] = "volume=/work ephemeral", path
+
+    def bundle(value: str, project: Path) -> Path:
+        config = bench.engine_config()
+        config.setdefault("annotations", {})[ANNOTATION] = value
+        config["mounts"].append({"destination": "/work", "type": "bind", "source": str(project),
+                                 "options": ["rbind"]})
+        return bench.bundle(config)
+
+    def through_podman(value: str, project: Path) -> None:
+        spawn(*podman.prefix, "run", "--rm", "--network=none", f"--volume={project}:/work",
+              f"--annotation={ANNOTATION}={value}", BUSYBOX, "true")
+
+    bench.compare("`podman run` with a volume of so many files",
+                  {name: partial(through_podman, *each) for name, each in values.items()},
+                  max(1, bench.rounds // 2), cpu=False)
+    _compare_starts(bench, "create and start with a volume of so many files",
+                    {name: bundle(*each) for name, each in values.items()})
+
+
+def _compare_starts(bench: Bench, title: str, bundles: dict[str, Path]) -> None:
+    running: list[tuple[str, int]] = []
+
     def started(path: Path) -> None:
         container, pid = bench.ours.create(path)
         bench.ours("start", container)
@@ -65,28 +107,24 @@ def _starts(bench: Bench, podman: Podman, folder: Path) -> None:
             os.waitpid(pid, 0)
             bench.ours("delete", container)
 
-    running: list[tuple[str, int]] = []
-    bundles = {name: bundle(value) for name, value in values.items()}
-    bench.compare("`podman run` from a 1 GiB snapshot",
-                  {name: partial(through_podman, value) for name, value in values.items()},
-                  max(1, bench.rounds // 2), cpu=False)
-    bench.compare("create and start from a 1 GiB snapshot",
-                  {name: partial(started, path) for name, path in bundles.items()}, before=tidy)
+    bench.compare(title, {name: partial(started, path) for name, path in bundles.items()},
+                  before=tidy)
     tidy("")
-    bench.compare("a whole life from a 1 GiB snapshot",
-                  {name: partial(bench.ours.life_cycle, path) for name, path in bundles.items()})
-    bench.ours("snapshot", "rm", "big")
+
+
+def _write_files(folder: Path, count: int) -> None:
+    for number in range(count):
+        parent = folder / str(number // 100)
+        if number % 100 == 0:
+            parent.mkdir(parents=True)
+        (parent / str(number)).write_bytes(os.urandom(1024))
 
 
 def _fill(podman: Podman, name: str, count: int, *flags: str) -> str:
     """Starts a container that contains `count` new files of 1 KiB, and returns its id."""
     podman("run", "--detach", f"--name={name}", "--network=none", *flags, BUSYBOX, "sleep", "86400")
     pid = podman("inspect", "-f", "{{.State.Pid}}", name).stdout.strip()
-    for number in range(count):
-        parent = Path(f"/proc/{pid}/root/files/{number // 100}")
-        if number % 100 == 0:
-            parent.mkdir(parents=True)
-        (parent / str(number)).write_bytes(os.urandom(1024))
+    _write_files(Path(f"/proc/{pid}/root/files"), count)
     return podman.container_id(name)
 
 

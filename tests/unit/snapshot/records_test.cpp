@@ -3,9 +3,12 @@
 #include <boost/test/unit_test.hpp>
 #include <random>
 
+#include "runtime/snapshot/base.hpp"
+#include "runtime/snapshot/baseline.hpp"
 #include "runtime/snapshot/progress.hpp"
 #include "runtime/sys/digest.hpp"
 #include "runtime/sys/error.hpp"
+#include "runtime/sys/format_version.hpp"
 #include "tests/unit/support/errors.hpp"
 #include "tests/unit/support/temp_dir.hpp"
 
@@ -109,6 +112,56 @@ BOOST_AUTO_TEST_CASE(records_are_read_as_they_were_written) {
     const Work work{.state_dir = "/run/c1", .anchor = {{"/a", "1@2"}, {"/", "3@4"}}, .from = "s"};
     BOOST_CHECK_EQUAL(Work::read("key", work.text(), "test").text(), work.text());
     BOOST_CHECK_EQUAL(work.container_id(), "c1");
+}
+
+BOOST_AUTO_TEST_CASE(only_a_record_with_volumes_has_version_2) {
+    BOOST_CHECK(Layer().text().starts_with(R"({"version":1,)"));
+    BOOST_CHECK(Work().text().starts_with(R"({"version":1,)"));
+    const Work work{.volumes = {{"/work", "/home/a"}}};
+    BOOST_CHECK(work.text().starts_with(R"({"version":2,)"));
+    BOOST_CHECK(work.next_layer().text().starts_with(R"({"version":2,)"));
+    BOOST_CHECK(Work::read("key", work.text(), "test").volumes == work.volumes);
+}
+
+BOOST_AUTO_TEST_CASE(volume_paths_are_cleaned_and_sorted) {
+    std::vector<std::string> paths;
+    for (const char* path : {"/b/", "//a/./c", "/b", "/a"}) add_volume_path(paths, path);
+    BOOST_CHECK((paths == std::vector<std::string>{"/a", "/a/c", "/b"}));
+    for (const char* bad : {"", "a", "/", "/.", "/a/.."}) {
+        BOOST_CHECK_THROW(add_volume_path(paths, bad), Error);
+    }
+}
+
+BOOST_AUTO_TEST_CASE(another_image_is_told_by_its_name_or_its_directories) {
+    struct Row {
+        const char* saved_name;
+        const char* saved_hint;
+        const char* name;
+        const char* upper;
+        bool is_other;
+    };
+    for (const Row& row : {Row{"", "", "a", "", false}, Row{"", "/same", "", "", false},
+                           Row{"", "/other", "", "", true}, Row{"a", "", "b", "", true},
+                           Row{"a", "/same", "b", "/u", false}, Row{"a", "/other", "a", "", false},
+                           Row{"a", "/other", "a", "/u", true}}) {
+        BOOST_CHECK_EQUAL(is_other_image({.base = row.saved_hint, .image = row.saved_name},
+                                         row.name, {.upper = row.upper, .hint = "/same"}),
+                          row.is_other);
+    }
+}
+
+BOOST_AUTO_TEST_CASE(a_baseline_is_read_as_it_was_written) {
+    using namespace std::string_literals;
+    const std::string text = "stockade baseline 1\0/a\nb\0link 1\0/d\0directory 755\0"s;
+    const Baseline baseline = Baseline::read(text, "test");
+    BOOST_CHECK_EQUAL(baseline.text(), text);
+    BOOST_CHECK_EQUAL(baseline.at("/a\nb"), "link 1");
+    BOOST_CHECK(baseline.had_directory("/d") && baseline.at("/missing").empty());
+    for (const std::string& bad : {""s, text.substr(0, text.size() - 1), text + "/e\0"s}) {
+        BOOST_CHECK_EQUAL(error_of([&] { Baseline::read(bad, "test"); }),
+                          "test: not a volume's baseline");
+    }
+    BOOST_CHECK_THROW(Baseline::read("stockade baseline 2\0"s, "test"), NewerFormat);
 }
 
 BOOST_AUTO_TEST_CASE(a_parent_that_is_no_id_is_refused) {
