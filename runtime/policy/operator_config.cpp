@@ -4,41 +4,11 @@
 
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/format_version.hpp"
-#include "runtime/sys/json_reader.hpp"
-#include "runtime/sys/json_writer.hpp"
+#include "runtime/sys/json_copy.hpp"
 #include "runtime/sys/text.hpp"
 
 namespace stockade::policy {
 namespace {
-
-void copy_value(const json::Node& node, json::Writer& out) {
-    switch (node.kind()) {
-        case json::Kind::null:
-            out.null();
-            break;
-        case json::Kind::boolean:
-            out.value(node.boolean());
-            break;
-        case json::Kind::number:
-            out.value(node.integer<std::int64_t>());
-            break;
-        case json::Kind::string:
-            out.value(node.view());
-            break;
-        case json::Kind::array:
-            out.array([&] {
-                for (const json::Node& element : node.elements()) copy_value(element, out);
-            });
-            break;
-        case json::Kind::object:
-            out.object([&] {
-                for (const json::Node& member : node.members()) {
-                    copy_value(member, out.key(member.key()));
-                }
-            });
-            break;
-    }
-}
 
 // A string, as in an annotation, or the JSON form as an object.
 std::optional<Written> decode_policy(const json::Node& node, const std::string& path) {
@@ -46,7 +16,7 @@ std::optional<Written> decode_policy(const json::Node& node, const std::string& 
     std::string origin = fmt::format("{}: {}", path, node.path());
     if (node.kind() != json::Kind::object) return read_policy(std::move(origin), node.view());
     json::Writer out;
-    copy_value(node, out);
+    json::copy(node, out);
     return read_policy(std::move(origin), out.text());
 }
 

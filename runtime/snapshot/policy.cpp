@@ -1,11 +1,21 @@
 #include "runtime/snapshot/policy.hpp"
 
+#include "runtime/registry/settings.hpp"
+
 namespace stockade::snapshot {
 namespace {
 
 // Why `name` is not valid; empty if it is.
-std::string_view fault_of(std::string_view name, bool is_new) {
-    if (!policy::is_name(name)) return policy::name_rule;
+std::string fault_of(std::string_view name, bool is_new) {
+    if (!is_new && registry::is_reference(name)) {
+        try {
+            registry::Reference::parse(name);
+            return "";
+        } catch (const Error& error) {
+            return error.what();
+        }
+    }
+    if (!policy::is_name(name)) return std::string(policy::name_rule);
     return is_new && is_layer_id(name) ? "a name must not look like an id" : "";
 }
 
@@ -14,7 +24,7 @@ Policy read_json(const policy::Written& written) {
     const json::Node root = document.root();
     root.allow_only({"from", "saveOnExit", "ephemeral", "volumes"});
     const auto name = [](json::Node node, bool is_new) {
-        const std::string_view fault = node ? fault_of(node.view(), is_new) : "";
+        const std::string fault = node ? fault_of(node.view(), is_new) : "";
         if (!fault.empty()) node.reject(fault);
         return node.string();
     };
@@ -36,7 +46,7 @@ Policy read_words(const policy::Written& written) {
     for (const std::string& word : written.words) {
         const auto take = [&](std::string& field, std::string_view name, bool is_new) {
             if (!field.empty()) written.reject(word, "given twice");
-            const std::string_view fault = fault_of(name, is_new);
+            const std::string fault = fault_of(name, is_new);
             if (!fault.empty()) written.reject(word, fault);
             field = name;
         };
@@ -102,11 +112,16 @@ bool has_store(const policy::OperatorConfig& config) {
     return ::access((own_store(config, "").path + "/format").c_str(), R_OK) == 0;
 }
 
-void require_grants(const Policy& wanted, const policy::OperatorConfig& config) {
+void require_grants(const Policy& wanted, const policy::OperatorConfig& config,
+                    std::string_view pod_namespace) {
     const Settings settings = Settings::read(config);
     if (!settings.enabled) throw_not_granted("snapshots", config);
-    const bool by_name =
-        !wanted.save_on_exit.empty() || !(wanted.from.empty() || is_layer_id(wanted.from));
+    const bool is_pulled = registry::is_reference(wanted.from);
+    if (is_pulled)
+        registry::require_pull_grant(config, registry::Reference::parse(wanted.from),
+                                     pod_namespace);
+    const bool by_name = !wanted.save_on_exit.empty() ||
+                         !(wanted.from.empty() || is_pulled || is_layer_id(wanted.from));
     if (by_name && !settings.by_name) throw_not_granted("snapshots by name", config);
 }
 

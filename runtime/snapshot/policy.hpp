@@ -23,7 +23,7 @@ struct Settings {
 };
 
 struct Policy {
-    std::string from;          // A name or an id; empty: the image.
+    std::string from;          // A name, an id or a reference in a registry; empty: the image.
     std::string save_on_exit;  // A name, or empty.
     bool ephemeral = false;
     std::vector<std::string> volumes;  // Their paths in the container, sorted.
@@ -36,7 +36,8 @@ std::string grant_advice(const policy::OperatorConfig& config);
 
 // These throw, with that advice, if the grant is missing.
 StoreOptions granted_store(const policy::OperatorConfig& config, const std::string& pod_namespace);
-void require_grants(const Policy& wanted, const policy::OperatorConfig& config);
+void require_grants(const Policy& wanted, const policy::OperatorConfig& config,
+                    std::string_view pod_namespace = {});
 
 // The grant is there to stop annotations, which a workload may have written. What the user asks for
 // on the command line needs none, unless the config forbids snapshots.

@@ -1,14 +1,15 @@
 #include "oci/checkpoint/dump.hpp"
 #include "oci/cli/command.hpp"
 #include "oci/cli/snapshot_reports.hpp"
+#include "oci/extensions/policies.hpp"
 #include "oci/extensions/snapshot/save.hpp"
 #include "oci/state/freeze.hpp"
 #include "runtime/policy/written.hpp"
+#include "runtime/snapshot/archiver_request.hpp"
 #include "runtime/snapshot/collect.hpp"
 #include "runtime/snapshot/damage.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/path.hpp"
-#include "runtime/sys/self.hpp"
 #include "runtime/sys/text.hpp"
 
 namespace stockade::cli {
@@ -99,29 +100,6 @@ void rollback(const Settings& settings, const Arguments& arguments) {
     oci::roll_back(settings, arguments.operands()[0], arguments.operands()[1]);
 }
 
-void become_archiver(const char* command, const Store& store, const std::string& name,
-                     const std::string& file, const snapshot::Owners& owners,
-                     const Arguments& arguments) {
-    json::Writer request;
-    request.object([&] {
-        request.field("version", snapshot::store_format).field("store", store.options().path);
-        request.field("namespace", store.options().pod_namespace);
-        request.field("maxBytes", store.options().max_bytes);
-        request.field("name", name).field("file", file);
-        request.field("since", arguments.value("since")).field("parent", arguments.value("parent"));
-        owners.write(request);
-    });
-    const std::string path = sys::companion_path("stockade-snapshot");
-    ::execl(path.c_str(), path.c_str(), command, request.text().c_str(), nullptr);
-    throw SysError(errno, "execute '{}'", path);
-}
-
-void export_layer(const Settings& settings, const Arguments& arguments) {
-    const auto& operands = arguments.operands();
-    become_archiver("export", store_for(settings, arguments), operands[0], operands[1], {},
-                    arguments);
-}
-
 std::vector<jail::IdRange> id_ranges(const Arguments& arguments, const std::string& flag) {
     std::vector<jail::IdRange> ranges;
     for (const std::string& each : arguments.values(flag)) {
@@ -130,15 +108,58 @@ std::vector<jail::IdRange> id_ranges(const Arguments& arguments, const std::stri
     return ranges;
 }
 
-void import_layer(const Settings& settings, const Arguments& arguments) {
+snapshot::Owners owners_for(const Arguments& arguments) {
     jail::IdMaps maps{id_ranges(arguments, "uidmap"), id_ranges(arguments, "gidmap")};
     if (maps.gids.empty()) maps.gids = maps.uids;
     if (maps.uids.empty()) maps.uids = maps.gids;
+    return maps.uids.empty() ? snapshot::Owners::usual() : snapshot::Owners::of_container(maps);
+}
+
+// The companion takes an empty name for none.
+const std::string& new_name(const Store& store, const std::string& name) {
+    store.require_free(name);
+    return name;
+}
+
+void export_layer(const Settings& settings, const Arguments& arguments) {
     const auto& operands = arguments.operands();
-    become_archiver(
-        "import", store_for(settings, arguments), operands[1], operands[0],
-        maps.uids.empty() ? snapshot::Owners::usual() : snapshot::Owners::of_container(maps),
-        arguments);
+    snapshot::become_archiver("export", {.store = store_for(settings, arguments).options(),
+                                         .name = operands[0],
+                                         .file = operands[1],
+                                         .since = arguments.value("since").value_or("")});
+}
+
+void import_layer(const Settings& settings, const Arguments& arguments) {
+    const auto& operands = arguments.operands();
+    const Store store = store_for(settings, arguments);
+    snapshot::become_archiver("import", {.store = store.options(),
+                                         .name = new_name(store, operands[1]),
+                                         .owners = owners_for(arguments),
+                                         .file = operands[0],
+                                         .parent = arguments.value("parent").value_or("")});
+}
+
+registry::Access registry_access(const Settings& settings) {
+    return registry::Settings::read(oci::current_config(settings)).access;
+}
+
+void push(const Settings& settings, const Arguments& arguments) {
+    const auto& operands = arguments.operands();
+    snapshot::become_archiver("push", {.store = store_for(settings, arguments).options(),
+                                       .name = operands[0],
+                                       .reference = operands[1],
+                                       .base = arguments.value("base").value_or(""),
+                                       .access = registry_access(settings)});
+}
+
+void pull(const Settings& settings, const Arguments& arguments) {
+    const auto& operands = arguments.operands();
+    const Store store = store_for(settings, arguments);
+    snapshot::become_archiver("pull", {.store = store.options(),
+                                       .name = new_name(store, operands[1]),
+                                       .owners = owners_for(arguments),
+                                       .reference = operands[0],
+                                       .access = registry_access(settings)});
 }
 
 void remove(const Settings& settings, const Arguments& arguments) {
@@ -193,11 +214,19 @@ constexpr Flag apply_flags[] = {
     namespace_flag};
 constexpr Flag export_flags[] = {
     {"since", 0, "OLDER", "write only what has changed since the snapshot OLDER"}, namespace_flag};
+constexpr Flag uidmap_flag{"uidmap", 0, "INSIDE:OUTSIDE:COUNT",
+                           "for containers with this uid mapping; may be repeated"};
+constexpr Flag gidmap_flag{"gidmap", 0, "INSIDE:OUTSIDE:COUNT",
+                           "the same for gids (default: as --uidmap)"};
 constexpr Flag import_flags[] = {
     {"parent", 0, "NAME", "put it on this snapshot, as an export with --since needs"},
-    {"uidmap", 0, "INSIDE:OUTSIDE:COUNT", "for containers with this uid mapping; may be repeated"},
-    {"gidmap", 0, "INSIDE:OUTSIDE:COUNT", "the same for gids (default: as --uidmap)"},
+    uidmap_flag,
+    gidmap_flag,
     namespace_flag};
+constexpr Flag push_flags[] = {
+    {"base", 0, "IMAGE", "put it on this image, which makes an image that any engine runs"},
+    namespace_flag};
+constexpr Flag pull_flags[] = {uidmap_flag, gidmap_flag, namespace_flag};
 constexpr Flag remove_flags[] = {
     {"container", 0, "", "the operands are deleted containers; drop the writes kept for a restart"},
     {"damaged", 0, "", "remove the snapshots and containers' writes whose records cannot be read"},
@@ -283,6 +312,28 @@ constexpr Command import_command{
     .max_operands = 2,
     .run = after_recovery<import_layer>};
 
+constexpr Command push_command{
+    .name = "push",
+    .summary = "Send a snapshot to a registry",
+    .operands = "NAME REFERENCE",
+    .details =
+        "REFERENCE and IMAGE name their registry, as in registry.example.com/team/deps:1.\n"
+        "The logins are those of Podman and Docker. Prints the reference by digest.",
+    .flags = push_flags,
+    .min_operands = 2,
+    .max_operands = 2,
+    .run = after_recovery<push>};
+
+constexpr Command pull_command{
+    .name = "pull",
+    .summary = "Fetch a snapshot from a registry",
+    .operands = "REFERENCE NAME",
+    .details = "Fetches only the layers that the store lacks, and prints the snapshot's id.",
+    .flags = pull_flags,
+    .min_operands = 2,
+    .max_operands = 2,
+    .run = after_recovery<pull>};
+
 constexpr Command remove_command{
     .name = "rm",
     .summary = "Remove a snapshot's name",
@@ -300,9 +351,10 @@ constexpr Command gc_command{
     .flags = {&format_flag, 1},
     .run = after_recovery<collect>};
 
-constexpr const Command* subcommands[] = {
-    &save_command,     &list_command,   &inspect_command, &diff_command,   &apply_command,
-    &rollback_command, &export_command, &import_command,  &remove_command, &gc_command};
+constexpr const Command* subcommands[] = {&save_command,   &list_command,   &inspect_command,
+                                          &diff_command,   &apply_command,  &rollback_command,
+                                          &export_command, &import_command, &push_command,
+                                          &pull_command,   &remove_command, &gc_command};
 
 }  // namespace
 

@@ -7,6 +7,7 @@
 #include "oci/extensions/snapshot/mounts.hpp"
 #include "oci/extensions/snapshot/use.hpp"
 #include "runtime/jail/overlay.hpp"
+#include "runtime/registry/settings.hpp"
 #include "runtime/sys/child_task.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/id_maps.hpp"
@@ -16,7 +17,7 @@ namespace stockade::oci {
 namespace {
 
 constexpr std::string_view key = snapshot::policy_key;
-constexpr std::string_view sections[] = {"snapshots"};
+constexpr std::string_view sections[] = {"snapshots", "registries"};
 
 class SnapshotSetup final : public Setup {
 public:
@@ -31,13 +32,16 @@ public:
 
 void check_config(const policy::OperatorConfig& config) {
     snapshot::Settings::read(config);
+    registry::Settings::read(config);
 }
 
 void check_policies(const Policies& policies) {
     const auto written = policies.annotation(key);
     if (!written) return;
     const snapshot::Policy wanted = snapshot::read_policy(*written);
-    in_context(written->origin, [&] { snapshot::require_grants(wanted, policies.config); });
+    in_context(written->origin, [&] {
+        snapshot::require_grants(wanted, policies.config, policies.pod.namespace_name);
+    });
 }
 
 std::unique_ptr<Setup> plan_create(Prepared& prepared) {

@@ -4,6 +4,7 @@
 
 #include "oci/extensions/prepared.hpp"
 #include "oci/extensions/snapshot/mounts.hpp"
+#include "runtime/snapshot/archiver_request.hpp"
 #include "runtime/snapshot/collect.hpp"
 #include "runtime/snapshot/work.hpp"
 #include "runtime/sys/file.hpp"
@@ -116,16 +117,16 @@ std::string attach_snapshot(Prepared& prepared, const Container& container) {
         const snapshot::Base base = snapshot::Base::at(root.path);
         const std::string state_dir = sys::real_path(container.folder().path());
         const bool is_ephemeral = wanted.ephemeral && wanted.save_on_exit.empty();
-        const snapshot::Work work{.key = snapshot::Work::key_for(state_dir, base.anchor_path()),
-                                  .state_dir = state_dir,
-                                  .anchor = anchor_of(base, is_ephemeral),
-                                  .from = wanted.from,
-                                  .owners = owners_of(prepared.spec),
-                                  .base = base.hint,
-                                  .ephemeral = is_ephemeral,
-                                  .image = image_of(prepared.record),
-                                  .volumes = volumes_of(wanted),
-                                  .provisional = wanted.ephemeral && !is_ephemeral};
+        snapshot::Work work{.key = snapshot::Work::key_for(state_dir, base.anchor_path()),
+                            .state_dir = state_dir,
+                            .anchor = anchor_of(base, is_ephemeral),
+                            .from = wanted.from,
+                            .owners = owners_of(prepared.spec),
+                            .base = base.hint,
+                            .ephemeral = is_ephemeral,
+                            .image = image_of(prepared.record),
+                            .volumes = volumes_of(wanted),
+                            .provisional = wanted.ephemeral && !is_ephemeral};
         SnapshotUse use{store.options(), wanted, work.key,
                         !snapshot::earlier_writes(store, work.key)};
         // Engines show no warning of `delete`, so a taken name is refused now. A restart must not
@@ -134,6 +135,13 @@ std::string attach_snapshot(Prepared& prepared, const Container& container) {
             require_free_name(store, wanted.save_on_exit);
         sys::replace_file(container.folder().fd(), snapshot::use_file, use.text());
 
+        // A restart stays on the snapshot that it began with, though its tag may have moved.
+        snapshot::Chain pulled;
+        if (use.is_new && registry::is_reference(wanted.from)) {
+            pulled = snapshot::pull_to_cache(store, wanted.from, work.owners,
+                                             registry::Settings::read(policies.config).access);
+            work.parent = pulled.layers[0].id;
+        }
         const snapshot::Attached attached =
             snapshot::attach(store, work, base, source_finder(root));
         const std::string& label = prepared.spec.linux.mount_label;

@@ -1,12 +1,15 @@
-// stockade-snapshot: `stockade snapshot export` and `import`, which need the shared libarchive.
+// stockade-snapshot: the snapshot commands that need the shared libarchive and libcurl.
 // The runtime executes it with the command's name and a JSON request.
 
+#include <csignal>
 #include <cstdio>
 
 #include "runtime/snapshot/archiver/layers.hpp"
+#include "runtime/snapshot/archiver/transfer.hpp"
+#include "runtime/snapshot/archiver_request.hpp"
 #include "runtime/sys/file.hpp"
-#include "runtime/sys/format_version.hpp"
 #include "runtime/sys/path.hpp"
+#include "runtime/sys/text.hpp"
 #include "runtime/sys/undo.hpp"
 
 namespace stockade::snapshot {
@@ -64,24 +67,46 @@ void import_from_file(const Store& store, const LayerImport& request, const std:
     sys::print(chain.layers[0].id + "\n");
 }
 
-void serve(std::string_view command, std::string_view request_text) {
-    const json::Document document(request_text, "the request", json::Encoding::any_bytes);
-    const json::Node request = document.root();
-    json::read_version(request, store_format);
-    const Store store({request.required("store").string(), request["namespace"].string(),
-                       request["maxBytes"].optional<std::uint64_t>()});
-    const std::string name = request["name"].string();
-    const std::string file = request["file"].string();
-    if (command == "export") {
-        export_to_file(store, name, request["since"].string(), file);
-    } else {
-        import_from_file(store,
-                         {.parent = request["parent"].string(),
-                          .owners = Owners::read(request),
-                          .name = name,
-                          .shows_progress = true},
-                         file);
+registry::Reference parse_reference(const std::string& text) {
+    return in_context(fmt::format("'{}'", text::printable(text)),
+                      [&] { return registry::Reference::parse(text); });
+}
+
+void push_to_registry(const Store& store, const ArchiverRequest& request) {
+    const registry::Reference target = parse_reference(request.reference);
+    const auto base =
+        request.base.empty() ? std::nullopt : std::optional(parse_reference(request.base));
+    const std::string digest = in_context(
+        target.text(), [&] { return push(store, request.name, target, base, request.access); });
+    sys::print(fmt::format("{}@{}\n", target.name(), digest));
+}
+
+void pull_from_registry(const Store& store, const ArchiverRequest& request) {
+    const registry::Reference source = parse_reference(request.reference);
+    if (!request.name.empty()) store.require_free(request.name);
+    const Chain chain = in_context(
+        source.text(), [&] { return pull(store, source, request.owners, request.access); });
+    if (!request.name.empty()) store.add_name(request.name, chain.layers[0].id);
+    sys::print(chain.layers[0].id + "\n");
+}
+
+void serve(std::string_view command, const ArchiverRequest& request) {
+    const Store store(request.store);
+    if (command == "export")
+        return export_to_file(store, request.name, request.since, request.file);
+    if (command == "import") {
+        return import_from_file(store,
+                                {.parent = request.parent,
+                                 .owners = request.owners,
+                                 .name = request.name,
+                                 .shows_progress = true},
+                                request.file);
     }
+    // A child that has stopped reading is reported by its own error.
+    ::signal(SIGPIPE, SIG_IGN);
+    if (command == "push") return push_to_registry(store, request);
+    if (command == "pull") return pull_from_registry(store, request);
+    throw Error("unknown command '{}'", text::printable(command));
 }
 
 }  // namespace
@@ -90,11 +115,9 @@ void serve(std::string_view command, std::string_view request_text) {
 int main(int argc, char** argv) {
     using namespace stockade;
     try {
-        const std::string_view command = argc == 3 ? argv[1] : "";
-        if (command != "export" && command != "import") {
-            throw Error("this program serves 'stockade snapshot export' and 'import'");
-        }
-        snapshot::serve(command, argv[2]);
+        if (argc != 3)
+            throw Error("this program serves 'stockade snapshot', and is not run by hand");
+        snapshot::serve(argv[1], snapshot::ArchiverRequest::decode(argv[2]));
         return 0;
     } catch (const std::exception& error) {
         log::write(log::Level::error, error.what());
