@@ -11,6 +11,7 @@ import pytest
 
 from conformance.support import cluster as clusters
 from conformance.support import cri
+from conformance.support import registry as registries
 from conformance.support.cluster import NODE_ADDRESS, Cluster, container
 from conformance.support.shell import run, wait_for
 
@@ -40,6 +41,9 @@ def node(conda: Path, runtime: Path, scratch: Path, busybox_layer: Path) -> Iter
     config["secrets"] = {"token": {"file": str(folder / "token"), "hosts": ["api.example.com"],
                                    "header": "Authorization", "env": "TOKEN",
                                    "namespaces": ["default"]}}
+    config["registries"] = {"pull": [{"repository": "127.0.0.1:5001/team/*",
+                                      "namespaces": ["default"]}],
+                            "authFile": str(scratch / "registry/auth.json")}
     Path("/etc/stockade/config.json").write_text(json.dumps(config))
     with clusters.start(conda / "kubernetes/bin", runtime, folder, busybox_layer, NAMES) as started:
         started.kubectl("create", "--validate=false", "-f", SHIPPED / "runtime-classes.yaml")
@@ -158,6 +162,27 @@ def test_a_snapshot_serves_its_own_namespace_only(cluster: Cluster) -> None:
     assert own.ended("main")["exitCode"] == 0
     assert own.kubectl("logs", "job").stdout == "prepared\n"
     assert "'tools'" in foreign.refusal("main")
+
+
+def test_a_pod_starts_from_a_snapshot_of_another_store(cluster: Cluster, scratch: Path) -> None:
+    with registries.start(scratch / "registry", 5001) as registry:
+        elsewhere = registry.folder / "elsewhere.json"
+        elsewhere.write_text(json.dumps({
+            "snapshots": {"enabled": True, "store": str(registry.folder / "store")},
+            "registries": {"authFile": str(registry.auth_file)}}))
+        (registry.folder / "tool").write_text("travelled\n")
+        run("tar", "-C", registry.folder, "-cf", registry.folder / "layer.tar", "tool")
+        snapshot = ["--operator-config", str(elsewhere), "snapshot"]
+        reference = f"{registry.host}/team/tools:1"
+        cluster.runtime(*snapshot, "import", registry.folder / "layer.tar", "tools")
+        cluster.runtime(*snapshot, "push", "tools", reference)
+
+        job, wanted = container("main", "cat /tool"), {"snapshot": f"from={reference} ephemeral"}
+        own = cluster.pod("job", job, annotations=wanted)
+        foreign = cluster.pod("job", job, annotations=wanted, namespace="other")
+        assert own.ended("main")["exitCode"] == 0
+        assert own.kubectl("logs", "job").stdout == "travelled\n"
+        assert "not granted this repository" in foreign.refusal("main")
 
 
 def test_a_secret_serves_its_own_namespace_only(cluster: Cluster) -> None:
