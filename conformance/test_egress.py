@@ -188,6 +188,15 @@ def test_a_floor_covers_dockers_own_resolver(internet: net.Internet, docker: Pat
         before = internet.arrivals(), internet.questions()
         assert fetch("other.example.net") == fetch(net.PUBLIC) == ""
         assert (internet.arrivals(), internet.questions()) == before
+
+        operator_config({})
+        client("run", "-d", "--name=web", "--network=own", BUSYBOX, "httpd", "-f", "-h", "/etc")
+        subnet = client("network", "inspect", "-f", "{{(index .IPAM.Config 0).Subnet}}", "own")
+        operator_config({"floor": {"egress": f"web private:{subnet.stdout.strip()}"}})
+        wait_for("another container to answer to its name", lambda: "root:" in fetch("web/passwd"))
+        address = client("inspect", "-f", "{{.NetworkSettings.Networks.own.IPAddress}}", "web")
+        assert fetch(f"{address.stdout.strip()}/passwd") == ""
+        client("rm", "--force", "web")
         client("network", "rm", "own")
 
 
@@ -265,7 +274,9 @@ def test_a_podman_pod_and_a_killed_proxy(podman: Podman, internet: net.Internet)
     assert podman("exec", "first", "wget", "-qO-", "api.example.com").stdout.startswith("api.")
     container = podman.container_id("first")
     report = podman.runtime("inspect", container).stdout
-    run("kill", "-KILL", report.split("proxy PID ")[1].split()[0])
+    proxy = report.split("proxy PID ")[1].split()[0]
+    # Its parent would restart it.
+    run("kill", "-KILL", run("ps", "-o", "ppid=", "-p", proxy).stdout.strip())
     wait_for("the proxy to exit", lambda: "has died" in podman.runtime("inspect", container).stdout)
     arrivals = internet.arrivals()
     for target in "api.example.com", net.PUBLIC:

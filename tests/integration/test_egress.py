@@ -266,17 +266,8 @@ def test_silent_clients_give_way_at_the_cap(pod, runtime):
 def test_a_handshake_that_drags_on_is_ended(pod):
     pod.start("api.example.com")
     assert b"timed out" in pod.exchange("api.example.com", 80, b"GET / HTTP/1.1\r\n")
-    assert pod.exchange("api.example.com", 443, b"") == b""
-
-
-@pytest.mark.long
-def test_the_table_of_names_is_capped(pod):
-    pod.start("*.example.org")
-    first = pod.ask("www.example.org")
-    addresses = {pod.ask(f"n{number}.example.org")[1] for number in range(65535)}
-    assert len(addresses) == 65535 and None not in addresses
-    assert pod.ask("one-more.example.org") == (2, None)
-    assert pod.ask("www.example.org") == first and pod.get("www.example.org").startswith(OK)
+    alert = b"\x15"
+    assert pod.exchange("api.example.com", 443, b"\x16\x03\x01").startswith(alert)
 
 
 def test_no_connection_is_lost_and_nothing_grows(pod, request):

@@ -1,14 +1,16 @@
 """Egress: what the proxy costs a transfer, a new connection, memory and a container's life."""
 
+import contextlib
 import json
 import os
+import shutil
 import socket
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from conformance.support import internet as net
-from conformance.support.shell import run
+from conformance.support.shell import Word, daemon, run
 from contrib.bench.bundles import Config
 from contrib.bench.harness import Bench, spawn
 
@@ -70,6 +72,41 @@ def traffic(bench: Bench, internet: net.Internet) -> None:
     bench.ours.destroy(container, pid)
 
 
+def start_mitmproxy(bench: Bench, netns: Path, stack: contextlib.ExitStack) -> list[str]:
+    """Returns curl's options for it. It streams bodies, as we do."""
+    def listens() -> bool:
+        with net.entered(netns), socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", 8080)) == 0
+
+    words: list[Word] = [
+        "nsenter", f"--net={netns}", "mitmdump", "--quiet", "--listen-host=127.0.0.1",
+        "--set=stream_large_bodies=1", f"--set=confdir={bench.scratch / 'mitmproxy'}",
+        f"--set=ssl_verify_upstream_trusted_ca={net.BUNDLE}"]
+    stack.enter_context(daemon(bench.scratch / "mitmproxy.log", words, listens))
+    return ["--proxy", "127.0.0.1:8080"]
+
+
+def intercepted(bench: Bench, internet: net.Internet) -> None:
+    """A host with a rule by method, whose TLS the proxy ends."""
+    (direct, _), (guarded, _) = internet.add_container_netns(), internet.add_container_netns()
+    container, pid = bench.ours.create(bench.bundle(config_in(bench, guarded, f"read:{NAME}/*")))
+    ways: dict[str, tuple[Path, list[str]]] = {"direct": (direct, [])}
+    quiet = f"https://{NAME}/quiet?[1-{CONNECTIONS}]"
+    with contextlib.ExitStack() as stack:
+        if shutil.which("mitmdump"):
+            ways["mitmproxy"] = direct, start_mitmproxy(bench, direct, stack)
+        ways["stockade"] = guarded, []
+        for title, words in (
+                (f"{BULK_MIB} MiB, decrypted", [f"https://{NAME}/bulk"]),
+                (f"{CONNECTIONS} requests on one decrypted connection", [quiet]),
+                (f"{CONNECTIONS} new decrypted connections", ["-HConnection: close", quiet])):
+            # Each way has its own authority, so curl verifies none of them.
+            jobs = {name: partial(spawn, "nsenter", f"--net={netns}", "curl", "-fsSk", "--http1.1",
+                                  *options, *words) for name, (netns, options) in ways.items()}
+            bench.compare(title, jobs, min(bench.rounds, 9), cpu=False)
+    bench.ours.destroy(container, pid)
+
+
 def life_cycles(bench: Bench, title: str, netns: Path | None) -> None:
     plain, guarded = (bench.bundle(config_in(bench, netns, policy)) for policy in (None, NAME))
     jobs = {peer.name: partial(peer.life_cycle, plain)
@@ -82,6 +119,7 @@ def life_cycles(bench: Bench, title: str, netns: Path | None) -> None:
 def measure(bench: Bench) -> None:
     with net.Internet(bench.scratch / "internet") as internet:
         traffic(bench, internet)
+        intercepted(bench, internet)
         life_cycles(bench, "life cycle in a new network namespace", None)
         life_cycles(bench, "life cycle in an engine's network namespace",
                     internet.add_container_netns()[0])

@@ -14,14 +14,23 @@
 namespace stockade::egress {
 namespace {
 
-constexpr size_t budget = limits::large_buffer_bytes;
-constexpr size_t small_portion = size_t{16} << 10;
-constexpr size_t small_receive_buffer = size_t{32} << 10;
-constexpr size_t small_unsent = size_t{2} << 10;
-constexpr size_t large_receive_buffer = size_t{256} << 10;  // At first.
-constexpr size_t large_unsent = size_t{256} << 10;
+constexpr size_t kib = 1024;
+
+struct Sizes {
+    size_t receive_buffer;
+    size_t unsent;
+    size_t portion;
+};
+// In the order of SocketBuffers::Size. A large receive buffer grows from this size.
+constexpr Sizes sizes[] = {
+    {24 * kib, 2 * kib, 16 * kib},
+    {128 * kib, 32 * kib, 32 * kib},
+    {256 * kib, 256 * kib, SocketBuffers::large_portion},
+};
+constexpr const Sizes& large = sizes[2];
 // What a large socket may have besides its receive buffer.
-constexpr size_t large_overhead = large_unsent + SocketBuffers::large_portion;
+constexpr size_t large_overhead = large.unsent + large.portion;
+constexpr size_t large_budget = limits::large_buffer_bytes;
 constexpr int buffer_lock_option = 72;  // SO_BUF_LOCK, from Linux 5.14.
 
 bool set_option(FdRef socket, int level, int name, size_t size) {
@@ -43,64 +52,87 @@ std::array<std::uint32_t, SK_MEMINFO_VARS> memory_of(FdRef socket) {
 
 }  // namespace
 
-SocketBuffers::SocketBuffers(size_t& in_use, FdRef socket) : in_use_(in_use), socket_(socket) {
-    // The rest of the budget is for sockets that prove to be busy.
-    if (in_use_ >= budget / 4) {
-        make_small();
+SocketBuffers::Size SocketBuffers::size_for_new_socket(const BufferBudget& budget) {
+    // The rest of this budget is for sockets that prove to be busy.
+    if (budget.large_bytes < large_budget / 4) return Size::large;
+    return budget.medium_sockets < limits::medium_buffer_sockets ? Size::medium : Size::small;
+}
+
+// A window that is larger than the buffer would lead to dropped packets. A buffer that is fixed at
+// this point would keep the window from ever growing beyond 64 KiB.
+void SocketBuffers::prepare(const BufferBudget& budget, FdRef socket) {
+    if (size_for_new_socket(budget) != Size::small) return;
+    fix_receive_buffer(socket, sizes[0].receive_buffer);
+    set_option(socket, SOL_SOCKET, buffer_lock_option, 0);
+}
+
+SocketBuffers::SocketBuffers(BufferBudget& budget, FdRef socket)
+    : budget_(budget), socket_(socket) {
+    if (const Size size = size_for_new_socket(budget); size != Size::large) {
+        fix_at(size);
         return;
     }
-    set_option(socket_, IPPROTO_TCP, TCP_NOTSENT_LOWAT, large_unsent);
-    charge(large_overhead + large_receive_buffer);
+    set_option(socket_, IPPROTO_TCP, TCP_NOTSENT_LOWAT, large.unsent);
+    account(Size::large, large_overhead + large.receive_buffer);
 }
 
 size_t SocketBuffers::portion() const {
-    return are_small() ? small_portion : large_portion;
+    return sizes[static_cast<size_t>(size_)].portion;
 }
 
 void SocketBuffers::note_traffic(size_t bytes) {
     was_active_ = true;
     unreviewed_ += bytes;
-    if (unreviewed_ >= (are_small() ? large_portion : 2 * small_portion)) review();
+    // The kernel may grow a large buffer by megabytes at any read.
+    if (unreviewed_ >= (are_large() ? 32 * kib : large.portion)) review();
 }
 
 void SocketBuffers::release_if_idle() {
-    if (std::exchange(was_active_, false) || are_small() || in_use_ < budget / 2) return;
+    if (std::exchange(was_active_, false) || !are_large() ||
+        budget_.large_bytes < large_budget / 2) {
+        return;
+    }
     const auto memory = memory_of(socket_);
-    if (memory[SK_MEMINFO_RMEM_ALLOC] == 0 && memory[SK_MEMINFO_WMEM_QUEUED] == 0) make_small();
+    if (memory[SK_MEMINFO_RMEM_ALLOC] == 0 && memory[SK_MEMINFO_WMEM_QUEUED] == 0) {
+        fix_at(size_for_new_socket(budget_));
+    }
 }
 
-void SocketBuffers::make_small() {
-    fix_receive_buffer(socket_, small_receive_buffer);
-    set_option(socket_, IPPROTO_TCP, TCP_NOTSENT_LOWAT, small_unsent);
+void SocketBuffers::fix_at(Size size) {
+    const Sizes& chosen = sizes[static_cast<size_t>(size)];
+    fix_receive_buffer(socket_, chosen.receive_buffer);
+    set_option(socket_, IPPROTO_TCP, TCP_NOTSENT_LOWAT, chosen.unsent);
     is_fixed_ = true;
-    charge(0);
+    account(size, 0);
 }
 
 // Charges what the kernel has grown the receive buffer to, or else takes the growth back.
 void SocketBuffers::review() {
     unreviewed_ = 0;
     const size_t receive_buffer =
-        std::max<size_t>(memory_of(socket_)[SK_MEMINFO_RCVBUF], large_receive_buffer);
+        std::max<size_t>(memory_of(socket_)[SK_MEMINFO_RCVBUF], large.receive_buffer);
     const size_t wanted = large_overhead + receive_buffer;
     // A fixed buffer is released to the kernel's tuning only if it has room to grow.
     const size_t needed = is_fixed_ ? 2 * wanted : wanted;
-    if (in_use_ - charged_ + needed > budget || needed > budget / 4) {
-        if (!is_fixed_) fix_receive_buffer(socket_, charged_ - large_overhead);
+    if (budget_.large_bytes - large_bytes_ + needed > large_budget || needed > large_budget / 4) {
+        if (!is_fixed_) fix_receive_buffer(socket_, large_bytes_ - large_overhead);
         is_fixed_ = true;
         return;
     }
-    if (are_small()) {
-        fix_receive_buffer(socket_, large_receive_buffer);
-        set_option(socket_, IPPROTO_TCP, TCP_WINDOW_CLAMP, large_receive_buffer / 2);
-        set_option(socket_, IPPROTO_TCP, TCP_NOTSENT_LOWAT, large_unsent);
+    if (!are_large()) {
+        fix_at(Size::large);
+        set_option(socket_, IPPROTO_TCP, TCP_WINDOW_CLAMP, large.receive_buffer / 2);
     }
     if (is_fixed_) is_fixed_ = !set_option(socket_, SOL_SOCKET, buffer_lock_option, 0);
-    charge(wanted);
+    account(Size::large, wanted);
 }
 
-void SocketBuffers::charge(size_t bytes) {
-    in_use_ = in_use_ - charged_ + bytes;
-    charged_ = bytes;
+void SocketBuffers::account(Size size, size_t large_bytes) {
+    if (size_ == Size::medium) --budget_.medium_sockets;
+    if (size == Size::medium) ++budget_.medium_sockets;
+    budget_.large_bytes = budget_.large_bytes - large_bytes_ + large_bytes;
+    size_ = size;
+    large_bytes_ = large_bytes;
 }
 
 }  // namespace stockade::egress

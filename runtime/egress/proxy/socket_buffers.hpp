@@ -8,18 +8,26 @@
 
 namespace stockade::egress {
 
-// The buffers of one TCP socket. Large ones are tuned by the kernel and charged to a budget that
-// all sockets share. Without room in it a socket has small ones, which only make it slower.
+// What the sockets of one proxy have taken.
+struct BufferBudget {
+    size_t large_bytes = 0;
+    size_t medium_sockets = 0;
+};
+
+// The buffers of one TCP socket. Large ones are tuned by the kernel, and go to the first sockets
+// and to busy ones. A limited number of others get medium ones, and the rest small ones, which only
+// make them slower.
 class SocketBuffers {
 public:
-    // `in_use` is the shared count of bytes. A socket that dials must have sent its SYN, since a
-    // small buffer at that time would limit its window for good.
-    SocketBuffers(size_t& in_use, FdRef socket);
+    // For a socket that is about to connect, since its SYN announces a window.
+    static void prepare(const BufferBudget& budget, FdRef socket);
+
+    SocketBuffers(BufferBudget& budget, FdRef socket);
     SocketBuffers(const SocketBuffers&) = delete;
     SocketBuffers& operator=(const SocketBuffers&) = delete;
-    ~SocketBuffers() { charge(0); }
+    ~SocketBuffers() { account(Size::small, 0); }
 
-    bool are_small() const { return charged_ == 0; }
+    bool are_large() const { return size_ == Size::large; }
     // The most to read at a time.
     size_t portion() const;
 
@@ -30,13 +38,17 @@ public:
     static constexpr size_t large_portion = size_t{256} << 10;
 
 private:
-    void make_small();
-    void review();
-    void charge(size_t bytes);
+    enum class Size { small, medium, large };
 
-    size_t& in_use_;
+    static Size size_for_new_socket(const BufferBudget& budget);
+    void fix_at(Size size);
+    void review();
+    void account(Size size, size_t large_bytes);
+
+    BufferBudget& budget_;
     FdRef socket_;
-    size_t charged_ = 0;
+    Size size_ = Size::small;
+    size_t large_bytes_ = 0;
     size_t unreviewed_ = 0;
     bool is_fixed_ = false;  // The kernel does not grow the receive buffer.
     bool was_active_ = true;

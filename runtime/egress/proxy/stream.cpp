@@ -78,7 +78,7 @@ Fd Network::outbound_socket(int family, int type) const {
 TcpStream::TcpStream(Network& network, Fd socket)
     : network_(network),
       descriptor_(watch(network.executor, std::move(socket))),
-      buffers_(network.large_buffer_bytes, FdRef(fd())),
+      buffers_(network.buffer_budget, FdRef(fd())),
       timer_(network.executor) {
     set_option(fd(), IPPROTO_TCP, TCP_NODELAY, 1);
     // A peer that has vanished must not keep its slot for ever.
@@ -88,7 +88,9 @@ TcpStream::TcpStream(Network& network, Fd socket)
 
 std::unique_ptr<TcpStream> TcpStream::connect(Network& network, const Endpoint& target) {
     Fd socket = network.outbound_socket(target.family(), SOCK_STREAM);
-    const int failure = socket ? connect_errno(socket.get(), target) : errno;
+    if (!socket) throw SysError(errno, "connect");
+    SocketBuffers::prepare(network.buffer_budget, socket);
+    const int failure = connect_errno(socket.get(), target);
     if (failure != 0 && failure != EINPROGRESS) throw SysError(failure, "connect");
     return std::make_unique<TcpStream>(network, std::move(socket));
 }
@@ -139,7 +141,7 @@ Task<> TcpStream::write(std::string bytes) {
     }
     // If the peer has stalled, the writer waits here with nothing in hand.
     std::string().swap(bytes);
-    if (buffers_.are_small()) co_await writable(*descriptor_);
+    if (!buffers_.are_large()) co_await writable(*descriptor_);
 }
 
 Task<> TcpStream::finish() {
@@ -216,9 +218,9 @@ Task<> TcpStream::copy_to(Stream& sink) {
     TcpStream& tcp = sink.socket();
     if (&tcp != &sink) co_return co_await Stream::copy_to(sink);
     for (;;) {
-        if (!input.empty() || tcp.buffers_.are_small()) {
+        if (!input.empty() || !tcp.buffers_.are_large()) {
             co_await tcp.write(take_input());
-            if (!tcp.buffers_.are_small()) co_await writable(*tcp.descriptor_);
+            if (tcp.buffers_.are_large()) co_await writable(*tcp.descriptor_);
         }
         if (!may_read()) co_return;
         co_await readable(*descriptor_);

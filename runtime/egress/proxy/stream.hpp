@@ -52,7 +52,7 @@ struct Network {
     Fd pipe_reader;
     Fd pipe_writer;
     std::string scratch;
-    size_t large_buffer_bytes = 0;  // See SocketBuffers.
+    BufferBudget buffer_budget;
 };
 
 class TcpStream final : public Stream {
