@@ -17,6 +17,7 @@ extern const Command resume_command;
 extern const Command update_command;
 extern const Command events_command;
 extern const Command inspect_command;
+extern const Command metrics_command;
 extern const Command jail_command;
 extern const Command landlock_command;
 extern const Command egress_command;
@@ -31,13 +32,13 @@ extern const Command doctor_command;
 
 std::span<const Command* const> all_commands() {
     static constexpr const Command* commands[] = {
-        &create_command, &start_command,    &run_command,        &exec_command,
-        &state_command,  &list_command,     &kill_command,       &delete_command,
-        &ps_command,     &pause_command,    &resume_command,     &update_command,
-        &events_command, &inspect_command,  &jail_command,       &landlock_command,
-        &egress_command, &snapshot_command, &checkpoint_command, &restore_command,
-        &spec_command,   &validate_command, &features_command,   &setup_command,
-        &doctor_command,
+        &create_command,   &start_command,   &run_command,      &exec_command,
+        &state_command,    &list_command,    &kill_command,     &delete_command,
+        &ps_command,       &pause_command,   &resume_command,   &update_command,
+        &events_command,   &inspect_command, &metrics_command,  &jail_command,
+        &landlock_command, &egress_command,  &snapshot_command, &checkpoint_command,
+        &restore_command,  &spec_command,    &validate_command, &features_command,
+        &setup_command,    &doctor_command,
     };
     return commands;
 }

@@ -28,6 +28,14 @@ bool is_own_folder(const std::string& path) {
            status.st_uid == ::geteuid() && ::access(path.c_str(), R_OK | X_OK) == 0;
 }
 
+// Only an id that an engine made up is shortened. "deploy-job-1" must not mean "deploy-job-12".
+bool is_short_for(std::string_view given, std::string_view id) {
+    constexpr size_t shown = 12;
+    constexpr size_t whole = 64;
+    return given.size() >= shown && id.size() == whole && id.starts_with(given) &&
+           id.find_first_of("_+-.") == id.npos;
+}
+
 }  // namespace
 
 std::vector<std::string> state_roots(const Settings& settings) {
@@ -59,15 +67,13 @@ std::vector<std::string> own_containers(const std::string& root) {
 }
 
 std::optional<ContainerPlace> find_container(const Settings& settings, const std::string& given) {
-    // Engines show 12 characters of an id. Fewer would let "web" quietly mean "web2".
-    constexpr size_t short_id = 12;
     std::vector<ContainerPlace> exact;
     std::vector<ContainerPlace> longer;
     for (const std::string& root : state_roots(settings)) {
         const bool is_first = root == settings.root;
         for (std::string& id : is_first ? Folder::list(root) : own_containers(root)) {
             if (id == given && is_first) return ContainerPlace{root, id};
-            if (id == given || (given.size() >= short_id && id.starts_with(given))) {
+            if (id == given || is_short_for(given, id)) {
                 (id == given ? exact : longer).push_back({root, std::move(id)});
             }
         }

@@ -20,7 +20,8 @@ struct ContainerPlace {
     std::string root;
     std::string id;
 };
-// `given` is an id, or at least its first 12 characters. Throws if it could mean several.
+// `given` is an id, or at least 12 of the 64 digits of an engine's. Throws if it could mean
+// several.
 std::optional<ContainerPlace> find_container(const Settings& settings, const std::string& given);
 
 }  // namespace stockade::oci

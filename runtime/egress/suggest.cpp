@@ -80,10 +80,11 @@ std::vector<std::string> Draft::words() const {
             // The log cuts a long path, perhaps inside an escape.
             const bool is_cut = seen.path.size() >= Event::longest_text;
             const std::string path =
-                is_cut ? seen.path.substr(0, seen.path.rfind('/') + 1) + '*' : seen.path;
+                is_cut ? seen.path.substr(0, seen.path.rfind('/') + 1) : seen.path;
             Rule rule = Rule::for_request(seen.method, seen.name, seen.port, path);
             if (seen.upgrades) rule.method = seen.method;
-            const std::string word = rule.text();
+            std::string word = rule.text();
+            if (is_cut && !word.ends_with('*')) word += '*';
             const auto segments = text::split(word, '/');
             items.push_back(
                 {{seen.name, seen.port, {seen.method}, RequestPath::parse(path), seen.upgrades},

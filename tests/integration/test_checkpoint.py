@@ -242,6 +242,8 @@ def test_a_container_with_a_secret_is_restored_with_its_certificates(counter, tm
     second = restore(counter)
     assert_goes_on(second, before)
     assert second.exec("tail -1 $SSL_CERT_FILE").stdout == "-----END CERTIFICATE-----\n"
+    placeholder = second.exec("echo TOKEN=$TOKEN").stdout.strip()
+    assert placeholder in host.read_process_file(second.pid, "environ").split()
     assert second.exec("echo x >> $SSL_CERT_FILE", check=False).status != 0
     assert "198.18." in second.exec("nslookup -type=a api.test 127.0.0.1").stdout
 

@@ -44,15 +44,25 @@ std::string inspection_table(const std::string& id, const oci::Inspection& inspe
     return shown;
 }
 
-int inspect(const oci::Settings& settings, const Arguments& arguments) {
-    const auto show = wants_json(arguments) ? inspection_json : inspection_table;
-    const std::string id = arguments.operands()[0];
-    if (!oci::Folder::find(settings.root, id)) {
+// Unlike the commands that change something, this one takes the start of any id.
+std::string full_id(const oci::Settings& settings, const std::string& given) {
+    if (oci::Folder::find(settings.root, given)) return given;
+    constexpr size_t short_id = 12;
+    std::vector<std::string> ids = oci::Folder::list(settings.root);
+    std::erase_if(ids, [&](const std::string& id) { return !id.starts_with(given); });
+    if (given.size() < short_id || ids.empty()) {
         throw Error(
             "container does not exist: '{}' (in {}{}; give a running container's id, not its "
             "engine's name for it; another state folder needs --root)",
-            id, settings.root, settings.root_is_default ? " or an engine's state folder" : "");
+            given, settings.root, settings.root_is_default ? " or an engine's state folder" : "");
     }
+    if (ids.size() > 1) throw Error("'{}' could be any of {}", given, text::join(ids, ", "));
+    return ids.front();
+}
+
+int inspect(const oci::Settings& settings, const Arguments& arguments) {
+    const auto show = wants_json(arguments) ? inspection_json : inspection_table;
+    const std::string id = full_id(settings, arguments.operands()[0]);
     const auto container = oci::Container::open(settings.root, id, oci::Access::look);
     sys::print(show(container.id(), oci::inspect(container)));
     return 0;

@@ -243,6 +243,7 @@ constexpr Command save_command{
     .flags = save_flags,
     .min_operands = 2,
     .max_operands = 2,
+    .finds_container = true,
     .run = after_recovery<save>};
 
 constexpr Command list_command{.name = "list",
@@ -289,6 +290,7 @@ constexpr Command rollback_command{
     .details = "What the container has written is dropped. It needs the snapshot annotation.",
     .min_operands = 2,
     .max_operands = 2,
+    .finds_container = true,
     .run = after_recovery<rollback>};
 
 constexpr Command export_command{
