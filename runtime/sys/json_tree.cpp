@@ -11,7 +11,7 @@ namespace stockade::json {
 namespace {
 
 using Text = boost::json::string_view;
-using Code = boost::json::error_code;
+using Code = boost::system::error_code;
 
 class Builder {
 public:
