@@ -1,14 +1,20 @@
 // The jail's unconditional layers, on top of whatever an engine asked for.
 #pragma once
 
-#include <string_view>
+#include <set>
+#include <string>
 
 #include "runtime/jail/plan.hpp"
 
 namespace stockade::jail {
 
-// Each of the two is empty, "hardened" or "vmm", and the narrower counts. Sets no_new_privs,
-// empties every capability set and puts the built-in filter first.
-void harden(Plan& plan, std::string_view floor, std::string_view annotation);
+struct Hardening {
+    bool is_vmm = false;             // The `vmm` allow-list instead of `default`.
+    sys::CapabilityMask keep = 0;    // These stay in each set that the plan has them in.
+    std::set<std::string> syscalls;  // Added to the allow-list. The plan's own filters still apply.
+};
+
+// Sets no_new_privs, drops the capabilities and puts the built-in filter first.
+void harden(Plan& plan, const Hardening& hardening);
 
 }  // namespace stockade::jail

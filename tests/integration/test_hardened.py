@@ -70,6 +70,64 @@ def test_the_narrower_of_floor_and_annotation_counts(bundle, floor, annotation, 
     assert both_ways(bundle, "probe", "attempt", "memory") == "EPERM"
 
 
+def effective(bundle):
+    status = ["grep", "^CapEff", "/proc/self/status"]
+    return int(host.parse_status(both_ways(bundle, *status))["CapEff"], 16)
+
+
+def test_keep_leaves_only_named_capabilities_that_the_config_grants(bundle):
+    chown, fowner = 1 << 0, 1 << 3
+    bundle.grant("CHOWN", "FOWNER", "SYS_ADMIN")
+    bundle.annotations[KEY] = "hardened keep=chown,CAP_FOWNER keep=kill"
+    assert effective(bundle) == chown | fowner
+    result = bundle.run("touch /tmp/file; chown 7 /tmp/file")
+    assert "'keep=kill' has no effect: the engine's config does not grant it" in result.stderr
+    layer = layers_of(bundle.start(["sleep", "3600"]))["jail"]
+    assert layer["inForce"] and layer["exceptions"] == ["keep=chown", "keep=fowner", "keep=kill"]
+    bundle.annotations[KEY] = "hardened keep=fowner"
+    assert "not permitted" in bundle.run("chown 7 /etc/group", check=False).stderr
+
+
+def test_allow_adds_a_call_unless_the_engines_filter_denies_it(bundle):
+    bundle.grant("SYS_CHROOT")
+    program = ["sh", "-c", "chroot / echo entered 2>&1 || true"]
+    bundle.annotations[KEY] = "hardened keep=sys_chroot"
+    assert "not permitted" in both_ways(bundle, *program)
+    bundle.annotations[KEY] += " allow=chroot"
+    assert both_ways(bundle, *program) == "entered"
+    assert both_ways(bundle, "probe", "attempt", "memory") == "EPERM"
+    bundle.linux["seccomp"] = {"defaultAction": "SCMP_ACT_ALLOW", "syscalls": [
+        {"names": ["chroot"], "action": "SCMP_ACT_ERRNO"}]}
+    assert "not permitted" in both_ways(bundle, *program)
+
+
+@pytest.mark.parametrize("floor, annotation, works", [
+    ("hardened", "hardened keep=sys_chroot allow=chroot", False),
+    ("hardened keep=sys_chroot", "hardened keep=sys_chroot allow=chroot", False),
+    ("hardened allow=chroot", "hardened keep=sys_chroot allow=chroot", False),
+    ("hardened keep=sys_chroot allow=chroot", "hardened", False),
+    ("hardened keep=sys_chroot keep=chown allow=chroot", "keep=sys_chroot allow=chroot", True),
+    ("hardened keep=sys_chroot allow=chroot", None, True)])
+def test_an_exception_counts_only_if_the_floor_makes_it_too(bundle, floor, annotation, works):
+    bundle.grant("SYS_CHROOT")
+    bundle.runtime.set_operator_config({"floor": {"jail": floor}})
+    if annotation:
+        bundle.annotations[KEY] = annotation
+    assert both_ways(bundle, "sh", "-c", "chroot / echo entered || true") == "entered" * works
+    is_overruled = not works and annotation != "hardened"
+    assert ("makes no such exception" in bundle.run(["true"]).stderr) == is_overruled
+
+
+@pytest.mark.parametrize("words, phrase", [
+    ("hardened keep=chwon", "did you mean 'chown'?"), ("hardened keep=", "not a capability"),
+    ("hardened keep=ptrace", "'allow=ptrace'"), ("hardened allow=net_raw", "'keep=net_raw'"),
+    ("hardened kep=chown", "keep=CAPABILITY"), ("hardened chown", "keep=CAPABILITY"),
+    ("hardened vmm", "contradicts"), ("vmm allow=ptrace", "no exceptions")])
+def test_a_bad_exception_is_refused_with_advice(bundle, words, phrase):
+    bundle.annotations[KEY] = words
+    bundle.refused(KEY, phrase)
+
+
 def test_inspect_tells_a_plain_container_from_a_hardened_one(bundle):
     bundle.grant("CHOWN")
     bundle.process["noNewPrivileges"] = False

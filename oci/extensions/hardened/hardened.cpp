@@ -1,12 +1,13 @@
-// io.stockade.jail: no capabilities, no_new_privs and a seccomp allow-list.
+// io.stockade.jail: no capabilities, no_new_privs and a seccomp allow-list, with exceptions.
 #include <linux/seccomp.h>
 
 #include <algorithm>
 
 #include "oci/extensions/extension.hpp"
+#include "oci/extensions/hardened/words.hpp"
 #include "oci/extensions/prepared.hpp"
-#include "runtime/jail/harden.hpp"
 #include "runtime/jail/report.hpp"
+#include "runtime/sys/json_writer.hpp"
 #include "runtime/sys/procfs.hpp"
 #include "runtime/sys/text.hpp"
 
@@ -14,46 +15,82 @@ namespace stockade::oci {
 namespace {
 
 constexpr std::string_view key = "jail";
-constexpr std::string_view profiles[] = {"hardened", "vmm"};
 
-// Empty, or one of `profiles`.
-std::string profile_of(const std::optional<policy::Written>& written) {
-    if (!written) return {};
-    std::string name = written->is_json() ? written->json : text::join(written->words, " ");
-    if (std::ranges::find(profiles, name) == std::end(profiles)) {
-        written->reject(name, fmt::format("not {}{}", text::join(profiles, " or "),
-                                          text::suggestion(name, profiles)));
+std::optional<jail::Hardening> parse(const std::optional<policy::Written>& written) {
+    return written ? std::optional(parse_hardening(*written)) : std::nullopt;
+}
+
+// The floor and the annotation of one container. Either may be absent.
+struct Request {
+    explicit Request(const Policies& policies)
+        : floor(parse(policies.config.floor(key))), own(parse(policies.annotation(key))) {
+        applied = floor && own ? narrower_of(*floor, *own) : floor ? floor : own;
     }
-    return name;
+
+    std::optional<jail::Hardening> floor;
+    std::optional<jail::Hardening> own;
+    std::optional<jail::Hardening> applied;
+};
+
+// As in "hardened keep=chown".
+std::string describe(const jail::Hardening& hardening) {
+    std::vector<std::string> words = exception_words(hardening);
+    words.insert(words.begin(), profile_name(hardening));
+    return text::join(words, " ");
 }
 
 void check_config(const policy::OperatorConfig& config) {
-    profile_of(config.floor(key));
+    parse(config.floor(key));
 }
 
 void check_policies(const Policies& policies) {
-    profile_of(policies.annotation(key));
+    parse(policies.annotation(key));
 }
 
-void harden(const Policies& policies, jail::Plan& plan) {
-    jail::harden(plan, profile_of(policies.config.floor(key)),
-                 profile_of(policies.annotation(key)));
+// An exception that has no effect leaves the container stricter, so it is only a warning.
+void warn_of_unmet_exceptions(const Request& request, const Policies& policies, jail::Plan& plan) {
+    const auto warn = [&](const std::vector<std::string>& words, const std::string& cause) {
+        if (words.empty()) return;
+        plan.notes.push_back({std::string(key), fmt::format("annotation {}{}: '{}' has no effect: {}",
+                                                            annotation_prefix, key,
+                                                            text::join(words, " "), cause)});
+    };
+    const std::vector<std::string> applied = exception_words(*request.applied);
+    std::vector<std::string> refused = exception_words(*request.own);
+    std::erase_if(refused, [&](const auto& word) { return std::ranges::count(applied, word) > 0; });
+    warn(refused, fmt::format("floor.jail in {} makes no such exception", policies.config.path));
+    warn(exception_words({.keep = request.applied->keep & ~plan.capabilities.bounding}),
+         "the engine's config does not grant it");
 }
 
 std::unique_ptr<Setup> plan_create(Prepared& prepared) {
-    harden(prepared.policies, prepared.plan);
+    const Request request(prepared.policies);
+    if (!request.applied) return nullptr;
+    jail::harden(prepared.plan, *request.applied);
+    const std::string words = describe(*request.applied);
+    const bool by_floor = request.floor && describe(*request.floor) == words;
+    prepared.plan.notes.push_back(
+        {.layer = std::string(key),
+         .text = fmt::format("{}, by {}", words, by_floor ? "floor.jail" : "io.stockade.jail"),
+         .warn = false});
+    if (request.own) warn_of_unmet_exceptions(request, prepared.policies, prepared.plan);
     return nullptr;
 }
 
 std::unique_ptr<Setup> plan_exec(const Container&, const Policies& policies, jail::Plan& plan) {
-    harden(policies, plan);
+    if (const auto applied = Request(policies).applied) jail::harden(plan, *applied);
     return nullptr;
 }
 
+// The phrase includes the exceptions, so processes that had one cannot be restored without it.
 CheckpointTerms checkpoint(const Container&, const Policies& policies, CriuUse) {
+    const Request request(policies);
     CheckpointTerms terms;
-    for (const auto& written : {policies.config.floor(key), policies.annotation(key)}) {
-        if (written) terms.required.push_back("the jail profile " + profile_of(written));
+    for (const auto& each : {request.floor, request.own}) {
+        if (!each) continue;
+        jail::Hardening saved = *request.applied;
+        saved.is_vmm = each->is_vmm;
+        terms.required.push_back("the jail profile " + describe(saved));
     }
     return terms;
 }
@@ -62,10 +99,15 @@ InspectedLayer examine(const Inspected& subject) {
     const auto& notes = subject.report.notes;
     const auto note = std::ranges::find(notes, key, &jail::Note::layer);
     if (note == notes.end()) return {};
+    const jail::Hardening applied =
+        Request(saved_policies(subject.container)).applied.value_or(jail::Hardening{});
     const sys::ThreadStatus& status = subject.status;
-    return {.in_force = status.no_new_privs && status.capabilities.bounding == 0 &&
+    return {.in_force = status.no_new_privs && (status.capabilities.bounding & ~applied.keep) == 0 &&
                         status.seccomp_mode == SECCOMP_MODE_FILTER,
-            .detail = note->text};
+            .detail = note->text,
+            .facts = [applied](json::Writer& out) {
+                out.key("exceptions").list(exception_words(applied));
+            }};
 }
 
 }  // namespace
