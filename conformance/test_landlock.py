@@ -114,6 +114,27 @@ def test_podman_learns_from_an_exec_and_confines_one(any_podman: Podman) -> None
     assert "Permission denied" in refused.stderr
 
 
+def test_podmans_init_needs_no_rule_and_the_log_names_what_is_denied(any_podman: Podman) -> None:
+    policy = f"--annotation={KEY}=rx:/bin rw:/etc/group mode=best-effort log"
+    # Writing to /etc/group copies it up, which can change its inode number.
+    script = "echo added:x:99: >>/etc/group; tail -n1 /etc/group; cat /etc/passwd"
+    result = any_podman("run", "--name=job", "--init", policy, BUSYBOX, "sh", "-c", script,
+                        check=False)
+    assert result.stdout == "added:x:99:\n"
+    assert result.stderr == "cat: can't open '/etc/passwd': Permission denied\n"
+    log = any_podman.runtime("landlock", "log", any_podman.container_id("job")[:12]).stdout
+    assert [row.split()[1:] for row in log.splitlines()[1:]] == [
+        ["cat", "read_file", "/etc/passwd", "ro:/etc/passwd"]]
+
+
+def test_a_policy_learned_with_podmans_init_replays_with_or_without_it(podman: Podman) -> None:
+    podman("run", "--name=job", "--init", f"--annotation={KEY}=mode=learn", BUSYBOX, "true")
+    policy = podman.runtime("landlock", "suggest", podman.container_id("job")).stdout.strip()
+    assert [word for word in policy.split() if ":/" in word] == ["rx:/bin/busybox"]
+    for flags in ["--init"], []:
+        assert podman.run(*flags, f"--annotation={KEY}={policy}", BUSYBOX, "true").stderr == ""
+
+
 def test_podman_shows_a_mistake_as_the_runtime_put_it(podman: Podman) -> None:
     result = podman.run(f"--annotation={KEY}=rx:/bin ro:/ect mode=best-effort", BUSYBOX, "true",
                         check=False)

@@ -17,7 +17,10 @@ void add_landlock(Plan& plan, const landlock::Policy& policy, bool follows_links
 // Adds a ruleset that is already fitted to this kernel.
 void add_ruleset(Plan& plan, landlock::Ruleset ruleset);
 
-// Adds the filter whose listener must be given to landlock::start_watcher.
+// These two add the filter whose listener must be given to landlock::start_watcher. They come after
+// the rulesets, and add_learning() comes first.
 void add_learning(Plan& plan, const std::string& origin);
+// If the process cannot have a listener, this adds a warning instead and returns the reason.
+std::string add_logging(Plan& plan);
 
 }  // namespace stockade::jail

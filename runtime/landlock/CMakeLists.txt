@@ -1,1 +1,1 @@
-stockade_module(landlock FOLDERS . learn USES stockade_policy stockade_seccomp)
+stockade_module(landlock FOLDERS . watch learn log USES stockade_policy stockade_seccomp)

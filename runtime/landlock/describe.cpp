@@ -20,7 +20,7 @@ std::string describe_path(const PathRule& rule) {
 std::vector<std::string> describe(const Ruleset& ruleset) {
     std::vector<std::string> words;
     for (const PathRule& rule : ruleset.paths) {
-        if (rule.presence != PathRule::Presence::device) words.push_back(describe_path(rule));
+        if (!rule.is_implied()) words.push_back(describe_path(rule));
     }
     for (const auto& [name, access] : port_words) {
         const size_t before = words.size();

@@ -64,31 +64,11 @@ bool is_device(FdRef file, const struct stat& status) {
            (S_ISDIR(status.st_mode) && sys::filesystem_type(file) == DEVPTS_SUPER_MAGIC);
 }
 
-// Adds one rule, and returns it pinned to its inode. Returns nothing if the path is missing, or is
-// not the expected file.
-std::optional<PathRule> add_rule(FdRef kernel_set, FdRef root, PathRule rule, bool follows_links) {
-    Fd file = open_without_links(root, rule.path);
-    if (!file && follows_links && !rule.pinned && rule.presence != Presence::device) {
-        const auto canonical = resolve_links(root, rule.path);
-        if (!canonical) return std::nullopt;
-        rule.path = *canonical;
-        file = open_without_links(root, rule.path);
-    }
-    if (!file) return std::nullopt;
-    const struct stat status = sys::status_of(file);
-    const Inode inode{status.st_dev, status.st_ino};
-    if (rule.pinned && *rule.pinned != inode) return std::nullopt;
-    if (rule.presence == Presence::device && !is_device(file, status)) return std::nullopt;
-    rule.pinned = inode;
-    if (!S_ISDIR(status.st_mode)) rule.access &= ll::file_access;
-    if (rule.access != 0) ll::allow_beneath(kernel_set, file, rule.access, rule.path);
-    return rule;
-}
-
 // Once any ruleset restricts files, the kernel lets a file move between directories only if every
-// ruleset allows `refer`, even a ruleset that restricts only sockets.
+// ruleset allows `refer`. A policy that does not name that right must not deny it.
 bool must_allow_refer(const Ruleset& ruleset, std::span<const Ruleset> all) {
-    return (ruleset.handled.files & ~ll::resolve_unix) == 0 &&
+    const ll::Access unnamed = ll::rights_of(ruleset.kernel_abi).files & ~ruleset.handled.files;
+    return (unnamed & ll::refer) != 0 &&
            std::ranges::any_of(all, [](const Ruleset& each) { return each.handled.files != 0; });
 }
 
@@ -100,12 +80,17 @@ Fd build(Ruleset& ruleset, FdRef root, bool allow_refer) {
     for (const PortRule& rule : ruleset.ports) ll::allow_port(kernel_set, rule.port, rule.access);
 
     for (const PathRule& rule : std::exchange(ruleset.paths, {})) {
-        auto added = in_context(ruleset.origin, [&] {
-            return add_rule(kernel_set, root, rule, ruleset.follows_links);
+        PathRule pinned = rule;
+        const Fd file = in_context(ruleset.origin, [&] {
+            Fd found = pin_rule(root, pinned, ruleset.follows_links);
+            if (found && pinned.access != 0) {
+                ll::allow_beneath(kernel_set, found, pinned.access, pinned.path);
+            }
+            return found;
         });
-        if (added) {
-            ruleset.paths.push_back(std::move(*added));
-        } else if (rule.pinned) {
+        if (file) {
+            ruleset.paths.push_back(std::move(pinned));
+        } else if (rule.pinned && rule.presence != Presence::init) {
             log::warn("{}: '{}' is left out: '{}' is no longer the file that it was at create",
                       ruleset.origin, text::printable(rule.word), text::printable(rule.path));
         } else if (rule.presence == Presence::required) {
@@ -116,6 +101,27 @@ Fd build(Ruleset& ruleset, FdRef root, bool allow_refer) {
 }
 
 }  // namespace
+
+Fd pin_rule(FdRef root, PathRule& rule, bool follows_links) {
+    // The init's rule can follow any link, since its inode is known beforehand.
+    const bool may_follow = rule.presence == Presence::init ||
+                            (follows_links && !rule.pinned && rule.presence != Presence::device);
+    Fd file = open_without_links(root, rule.path);
+    if (!file && may_follow) {
+        const auto canonical = resolve_links(root, rule.path);
+        if (!canonical) return {};
+        rule.path = *canonical;
+        file = open_without_links(root, rule.path);
+    }
+    if (!file) return {};
+    const struct stat status = sys::status_of(file);
+    const Inode inode{status.st_dev, status.st_ino};
+    if (rule.pinned && *rule.pinned != inode) return {};
+    if (rule.presence == Presence::device && !is_device(file, status)) return {};
+    rule.pinned = inode;
+    if (!S_ISDIR(status.st_mode)) rule.access &= ll::file_access;
+    return file;
+}
 
 std::vector<Ruleset> enforce(std::span<const Ruleset> rulesets) {
     const Fd root = sys::open_at(FdRef::cwd(), "/", O_PATH | O_DIRECTORY);

@@ -14,6 +14,7 @@
 namespace stockade::landlock {
 namespace {
 
+namespace ll = sys::landlock;
 using seccomp::Condition;
 using seccomp::Operator;
 
@@ -34,7 +35,11 @@ constexpr Condition is(unsigned argument, std::uint32_t value, std::uint32_t mas
     return {argument, Operator::masked_equal, mask, value};
 }
 
+constexpr ll::Access tcp = ll::bind_tcp | ll::connect_tcp;
+constexpr ll::Access udp = ll::bind_udp | ll::connect_send_udp;
+
 struct Guard {
+    ll::Access protects;  // It applies only if one of these rights is restricted.
     const char* syscall;
     std::uint32_t verdict;
     size_t count = 0;
@@ -48,30 +53,31 @@ constexpr Condition stream = is(1, SOCK_STREAM, socket_type_bits);
 // know how to fall back.
 constexpr Guard guards[] = {
     // SMC and MPTCP turn into plain TCP on the wire, and UDP-Lite is not UDP to Landlock.
-    {"socket", refuse(EAFNOSUPPORT), 1, {is(0, AF_SMC)}},
-    {"socket", SECCOMP_RET_ALLOW, 1, {is(2, IPPROTO_IP)}},
-    {"socket", SECCOMP_RET_ALLOW, 1, {is(2, IPPROTO_TCP)}},
-    {"socket", refuse(EPROTONOSUPPORT), 2, {is(0, AF_INET), stream}},
-    {"socket", refuse(EPROTONOSUPPORT), 2, {is(0, AF_INET6), stream}},
-    {"socket", refuse(EPROTONOSUPPORT), 1, {is(2, IPPROTO_UDPLITE)}},
+    {tcp, "socket", refuse(EAFNOSUPPORT), 1, {is(0, AF_SMC)}},
+    {tcp, "socket", SECCOMP_RET_ALLOW, 1, {is(2, IPPROTO_IP)}},
+    {tcp, "socket", SECCOMP_RET_ALLOW, 1, {is(2, IPPROTO_TCP)}},
+    {tcp, "socket", refuse(EPROTONOSUPPORT), 2, {is(0, AF_INET), stream}},
+    {tcp, "socket", refuse(EPROTONOSUPPORT), 2, {is(0, AF_INET6), stream}},
+    {udp, "socket", refuse(EPROTONOSUPPORT), 1, {is(2, IPPROTO_UDPLITE)}},
     // TCP Fast Open connects in a send call.
-    {"sendto", refuse(EOPNOTSUPP), 1, {is(3, MSG_FASTOPEN, MSG_FASTOPEN)}},
-    {"sendmmsg", refuse(EOPNOTSUPP), 1, {is(3, MSG_FASTOPEN, MSG_FASTOPEN)}},
-    {"sendmsg", refuse(EOPNOTSUPP), 1, {is(2, MSG_FASTOPEN, MSG_FASTOPEN)}},
+    {ll::connect_tcp, "sendto", refuse(EOPNOTSUPP), 1, {is(3, MSG_FASTOPEN, MSG_FASTOPEN)}},
+    {ll::connect_tcp, "sendmmsg", refuse(EOPNOTSUPP), 1, {is(3, MSG_FASTOPEN, MSG_FASTOPEN)}},
+    {ll::connect_tcp, "sendmsg", refuse(EOPNOTSUPP), 1, {is(2, MSG_FASTOPEN, MSG_FASTOPEN)}},
     // io_uring can do all of the above without the system calls.
-    {"io_uring_setup", refuse(ENOSYS)},
-    {"io_uring_enter", refuse(ENOSYS)},
-    {"io_uring_register", refuse(ENOSYS)},
+    {tcp | udp, "io_uring_setup", refuse(ENOSYS)},
+    {tcp | udp, "io_uring_enter", refuse(ENOSYS)},
+    {tcp | udp, "io_uring_register", refuse(ENOSYS)},
     // The arguments of these are in memory, which a filter cannot read.
-    {"socketcall", refuse(ENOSYS), 1, {is(0, SYS_SOCKET)}},
-    {"socketcall", refuse(ENOSYS), 1, {is(0, SYS_SENDTO)}},
-    {"socketcall", refuse(ENOSYS), 1, {is(0, SYS_SENDMSG)}},
-    {"socketcall", refuse(ENOSYS), 1, {is(0, SYS_SENDMMSG)}},
+    {tcp | udp, "socketcall", refuse(ENOSYS), 1, {is(0, SYS_SOCKET)}},
+    {ll::connect_tcp, "socketcall", refuse(ENOSYS), 1, {is(0, SYS_SENDTO)}},
+    {ll::connect_tcp, "socketcall", refuse(ENOSYS), 1, {is(0, SYS_SENDMSG)}},
+    {ll::connect_tcp, "socketcall", refuse(ENOSYS), 1, {is(0, SYS_SENDMMSG)}},
 };
 
-seccomp::Table guard_table(const seccomp::Abi& abi) {
+seccomp::Table guard_table(const seccomp::Abi& abi, ll::Access restricted) {
     seccomp::Table table{.abi = abi, .otherwise = SECCOMP_RET_ALLOW};
     for (const Guard& guard : guards) {
+        if ((guard.protects & restricted) == 0) continue;
         if (const auto number = abi.number_of(guard.syscall)) {
             table.cases.push_back({*number, {guard.conditions, guard.count}, guard.verdict});
         }
@@ -81,31 +87,16 @@ seccomp::Table guard_table(const seccomp::Abi& abi) {
 
 }  // namespace
 
-seccomp::Filter port_guard() {
+seccomp::Filter port_guard(ll::Access restricted) {
     return {std::string(port_guard_name),
-            seccomp::generate({guard_table(seccomp::Abi::native()),
-                               guard_table(seccomp::Abi::of(arch_of_32_bits))},
+            seccomp::generate({guard_table(seccomp::Abi::native(), restricted),
+                               guard_table(abi_of_32_bits(), restricted)},
                               refuse(ENOSYS)),
             SECCOMP_FILTER_FLAG_SPEC_ALLOW};
 }
 
-seccomp::Filter notify_filter(std::span<const int> syscalls, int kernel_abi) {
-    // The process may have to send the listener to the runtime, and until then nobody can answer a
-    // notification. So that sendmsg is not watched.
-    static constexpr Condition as_the_runtime_sends[] = {is(2, MSG_NOSIGNAL)};
-    static constexpr Condition without_address[] = {is(5, 0)};
-    seccomp::Table table{.abi = seccomp::Abi::native(),
-                         .cases = {{SYS_sendmsg, as_the_runtime_sends, SECCOMP_RET_ALLOW},
-                                   {SYS_sendto, without_address, SECCOMP_RET_ALLOW}},
-                         .otherwise = SECCOMP_RET_ALLOW};
-    for (const std::uint32_t number : syscalls) {
-        table.cases.push_back({number, {}, SECCOMP_RET_USER_NOTIF});
-    }
-    unsigned flags = SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_SPEC_ALLOW;
-    // Keeps most signals from interrupting a watched call. It came with ABI 2, in Linux 5.19.
-    if (kernel_abi >= 2) flags |= SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
-    return {std::string(learning_filter_name),
-            seccomp::generate({std::move(table)}, SECCOMP_RET_ALLOW), flags};
+seccomp::Abi abi_of_32_bits() {
+    return seccomp::Abi::of(arch_of_32_bits);
 }
 
 }  // namespace stockade::landlock

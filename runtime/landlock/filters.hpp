@@ -1,20 +1,20 @@
-// The two seccomp filters that go with Landlock.
+// The seccomp filter that goes with a port rule.
 #pragma once
 
-#include <span>
 #include <string_view>
 
 #include "runtime/seccomp/filter.hpp"
+#include "runtime/seccomp/syscalls.hpp"
+#include "runtime/sys/landlock.hpp"
 
 namespace stockade::landlock {
 
 inline constexpr std::string_view port_guard_name = "landlock-ports";
-inline constexpr std::string_view learning_filter_name = "landlock-learn";
 
-// Refuses the system calls that reach a TCP or UDP port without Landlock's check.
-seccomp::Filter port_guard();
+// Refuses the system calls that would get around Landlock's check of the port rights `restricted`.
+seccomp::Filter port_guard(sys::landlock::Access restricted);
 
-// Sends a notification for each of `syscalls`, of the native architecture, and allows the rest.
-seccomp::Filter notify_filter(std::span<const int> syscalls, int kernel_abi);
+// The system call convention of this CPU's 32-bit programs.
+seccomp::Abi abi_of_32_bits();
 
 }  // namespace stockade::landlock

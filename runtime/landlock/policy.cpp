@@ -12,11 +12,14 @@ Policy parse_policy(const policy::Written& written) {
         throw Error("{}: more than {} paths; name their directories instead", written.origin,
                     Policy::max_paths);
     }
-    if (!policy.handled.any() && policy.mode != Policy::Mode::learn) {
-        throw Error("{}: the policy restricts nothing; name a path, a port or a scope",
-                    written.origin);
+    if (!policy.handled.any() && policy.mode != Policy::Mode::learn && !policy.logs) {
+        refuse_empty(policy);
     }
     return policy;
+}
+
+void refuse_empty(const Policy& policy) {
+    throw Error("{}: the policy restricts nothing; name a path, a port or a scope", policy.origin);
 }
 
 std::vector<std::string_view> names_of(const sys::landlock::Rights& rights) {

@@ -32,13 +32,16 @@ struct Policy {
     bool is_json = false;  // Advice is given in the form that was used.
     Mode mode = Mode::strict;
     bool defaults = true;           // The standard devices stay usable.
+    bool logs = false;              // Denials are to be logged.
     sys::landlock::Rights handled;  // Denied, except where a rule allows them.
     std::vector<Path> paths;
     std::vector<Port> ports;
     std::vector<std::string> warnings;
 };
 
+// A policy that restricts nothing is refused, unless it learns or logs: a floor may apply as well.
 Policy parse_policy(const policy::Written& written);
+[[noreturn]] void refuse_empty(const Policy& policy);
 
 // The two forms, for parse_policy.
 Policy parse_policy_words(const policy::Written& written);
@@ -55,6 +58,9 @@ inline constexpr AccessWord port_words[] = {{"connect", sys::landlock::connect_t
 
 // What "ro:", "rx:", "rw:", "rwx:", "list:" or "unix:" allows, given its name; else nothing.
 sys::landlock::Access access_of_word(std::string_view name);
+
+// The name of the narrowest of those words that allows all of `access`; empty if none does.
+std::string_view word_allowing(sys::landlock::Access access);
 
 // The names of `rights`, as the JSON form spells them.
 std::vector<std::string_view> names_of(const sys::landlock::Rights& rights);

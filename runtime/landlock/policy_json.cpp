@@ -87,10 +87,11 @@ void decode_ports(const json::Node& rule, int abi, Policy& policy) {
 Policy parse_policy_json(const policy::Written& written) {
     const json::Document document(written.json, written.origin);
     const json::Node root = document.root();
-    root.allow_only({"abi", "mode", "defaults", "ruleset", "pathBeneath", "netPort"});
+    root.allow_only({"abi", "mode", "defaults", "log", "ruleset", "pathBeneath", "netPort"});
     const int abi = root["abi"] ? root["abi"].integer(1, ll::newest_abi) : Policy::default_abi;
     Policy policy{.mode = decode_mode(root["mode"]),
-                  .defaults = root["defaults"].optional<bool>().value_or(true)};
+                  .defaults = root["defaults"].optional<bool>().value_or(true),
+                  .logs = root["log"].boolean()};
     for (const json::Node& set : some_elements(root["ruleset"])) {
         set.allow_only({"handledAccessFs", "handledAccessNet", "scoped"});
         policy.handled.files |= decode_rights(set["handledAccessFs"], &ll::Rights::files, abi);

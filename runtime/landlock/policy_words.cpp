@@ -18,11 +18,16 @@ constexpr ll::Access writing = ll::write_file | ll::truncate | ll::ioctl_dev | l
                                ll::make_fifo | ll::make_sym | ll::refer;
 
 using Word = AccessWord;
+// The narrower ones come first.
 constexpr Word path_words[] = {
-    {"ro", reading},           {"rx", reading | ll::execute},
-    {"rw", reading | writing}, {"rwx", reading | writing | ll::execute},
-    {"list", ll::read_dir},    {"unix", ll::resolve_unix},
+    {"list", ll::read_dir},
+    {"ro", reading},
+    {"rx", reading | ll::execute},
+    {"rw", reading | writing},
+    {"rwx", reading | writing | ll::execute},
+    {"unix", ll::resolve_unix},
 };
+constexpr std::string_view log_word = "log";
 constexpr std::string_view rule_names[] = {"ro",      "rx",   "rw",  "rwx",      "list", "unix",
                                            "connect", "bind", "udp", "udp-bind", "scope"};
 constexpr std::string_view setting_names[] = {"mode", "abi", "defaults", "profile"};
@@ -49,6 +54,10 @@ public:
 private:
     // Parses one word, which is NAME:VALUE or NAME=VALUE.
     void take(std::string_view word) {
+        if (word == log_word) {
+            policy_.logs = true;
+            return;
+        }
         word_ = word;
         const size_t mark = std::min(word.find_first_of(":="), word.size());
         name_ = word.substr(0, mark);
@@ -153,6 +162,8 @@ private:
         if (word_.starts_with('/')) {
             advice = meant(fmt::format("ro:{}", word_)) +
                      "; a path with a space or comma needs the JSON form";
+        } else if (text::nearest(name_, {&log_word, 1}) || value_ == log_word) {
+            advice = meant(log_word);
         } else if (const auto mode = text::nearest(word_, Policy::mode_names)) {
             advice = meant(fmt::format("mode={}", *mode));
         } else if (const auto rule = text::nearest(name_, rule_names)) {
@@ -211,6 +222,13 @@ private:
 
 ll::Access access_of_word(std::string_view name) {
     return find_access(path_words, name);
+}
+
+std::string_view word_allowing(ll::Access access) {
+    for (const Word& word : path_words) {
+        if ((access & ~word.access) == 0) return word.name;
+    }
+    return {};
 }
 
 Policy parse_policy_words(const policy::Written& written) {

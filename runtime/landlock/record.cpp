@@ -30,14 +30,16 @@ void write_path(json::Writer& out, const PathRule& rule) {
         out.field("path", rule.path).field("access", rule.access).field("word", rule.word);
         out.field("device", rule.pinned->device).field("inode", rule.pinned->number);
         if (rule.presence == PathRule::Presence::device) out.field("implied", true);
+        if (rule.presence == PathRule::Presence::init) out.field("init", true);
     });
 }
 
 PathRule read_path(const json::Node& node) {
     using enum PathRule::Presence;
+    const auto presence = node["init"].boolean() ? init : optional;
     return {.path = node.required("path").string(),
             .access = node.required("access").as<ll::Access>(),
-            .presence = node["implied"].boolean() ? device : optional,
+            .presence = node["implied"].boolean() ? device : presence,
             .word = node.required("word").string(),
             .pinned = Inode{node.required("device").as<std::uint64_t>(),
                             node.required("inode").as<std::uint64_t>()}};

@@ -22,16 +22,18 @@ Fd open_without_links(FdRef root, const std::string& path) {
     return find_plain(root, path, 0);
 }
 
-std::optional<std::string> resolve_links(FdRef root, const std::string& path, bool stop_in_proc) {
+std::optional<std::string> resolve_links(FdRef root, const std::string& path,
+                                         const Resolution& how) {
     constexpr int max_links = 40;
     std::string done = "/";
     std::string rest = path;
     for (int links = 0;;) {
         rest.erase(0, rest.find_first_not_of('/'));
         if (rest.empty()) return done;
-        if (stop_in_proc && done == "/proc") return done + "/" + rest;
+        if (how.stop_in_proc && done == sys::join_path(how.top, "proc")) return done + "/" + rest;
         const std::string name = rest.substr(0, rest.find('/'));
         rest.erase(0, name.size());
+        if (name == ".." && done == how.top) continue;
         std::string next = sys::clean_path(sys::join_path(done, name));
         const Fd file = find_plain(root, next, O_NOFOLLOW);
         if (!file) {
@@ -44,7 +46,7 @@ std::optional<std::string> resolve_links(FdRef root, const std::string& path, bo
         }
         if (++links > max_links) return std::nullopt;
         rest.insert(0, sys::read_link(file, ""));
-        if (rest.starts_with('/')) done = "/";
+        if (rest.starts_with('/')) done = how.top;
     }
 }
 

@@ -12,9 +12,14 @@ namespace stockade::landlock {
 // An O_PATH descriptor; empty if the path is missing or leads through a symbolic link.
 Fd open_without_links(FdRef root, const std::string& path);
 
-// Follows the symbolic links of `path` inside `root`, as far as /proc if `stop_in_proc`. Only the
-// last name may be missing. The result is a name, to be opened with open_without_links.
+struct Resolution {
+    std::string top = "/";      // The process's own root. ".." and absolute links stay below it.
+    bool stop_in_proc = false;  // Leaves the part of the path below /proc as it is.
+};
+
+// Follows the symbolic links of `path` inside `root`. Only the last name may be missing. The result
+// is a name, to be opened with open_without_links.
 std::optional<std::string> resolve_links(FdRef root, const std::string& path,
-                                         bool stop_in_proc = false);
+                                         const Resolution& how = {});
 
 }  // namespace stockade::landlock

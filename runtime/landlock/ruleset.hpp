@@ -1,6 +1,7 @@
 // One Landlock policy, compiled for the running kernel. Rulesets stack: all must allow an access.
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -14,7 +15,7 @@ struct Inode {
     std::uint64_t device = 0;
     std::uint64_t number = 0;
 
-    bool operator==(const Inode&) const = default;
+    auto operator<=>(const Inode&) const = default;
 };
 
 struct PathRule {
@@ -22,7 +23,10 @@ struct PathRule {
         required,
         optional,
         device,  // An implied rule: it counts only if the path is a device, or devpts.
+        init,    // An implied rule: it counts only if the path leads to the inode in `pinned`.
     };
+
+    bool is_implied() const { return presence == Presence::device || presence == Presence::init; }
 
     std::string path;
     sys::landlock::Access access = 0;

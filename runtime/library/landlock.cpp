@@ -3,6 +3,7 @@
 #include "runtime/jail/landlock.hpp"
 #include "runtime/landlock/compile.hpp"
 #include "runtime/landlock/policy.hpp"
+#include "runtime/sys/error.hpp"
 #include "runtime/sys/path.hpp"
 #include "runtime/sys/text.hpp"
 
@@ -42,8 +43,12 @@ void add_policies(Compiled& compiled, const JailConfig& config,
     bool in_force = false;
     std::vector<std::string> dropped;
     for (const std::string& text : config.landlock) {
-        landlock::Policy asked =
-            landlock::parse_policy(policy::read_policy("the jail's policy", text));
+        landlock::Policy asked = landlock::parse_policy(policy::read_policy(policy_origin, text));
+        if (asked.logs && !plan.program) {
+            throw Error(
+                "{}: 'log' needs a process outside the jail; use 'stockade jail --landlock'",
+                asked.origin);
+        }
         if (!plan.root) asked.paths = on_the_host(asked.paths, mounts);
         jail::add_landlock(plan, asked);
         const landlock::Ruleset& added = plan.landlock.back();

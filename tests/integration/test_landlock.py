@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import platform
+import shutil
 import socket
 
 import pytest
@@ -162,6 +163,42 @@ def test_a_port_rule_cannot_be_side_stepped(box, expect, way, refusal):
     box.process["args"] = IDLE
     assert fast_open == "ECONNREFUSED"
     expect("connect:5001", {way: refusal, "connect:5001": "ECONNREFUSED", "udp:5002": "ok"})
+
+
+@needs_abi(2)
+@pytest.mark.parametrize("policy", [
+    "rx:/bin rw:/work abi=1", {"abi": 2, "ruleset": [{"handledAccessFs": ["make_block"]}]},
+    {"abi": 2, "pathBeneath": [{"allowedAccess": ["execute"], "parent": ["/bin"]}]}])
+def test_a_policy_that_does_not_name_refer_lets_files_move(box, expect, policy):
+    put(box, "/work/file", "/work/sub/")
+    expect(policy, {"refer:/work": "ok"})
+
+
+@needs_abi(10)
+def test_the_filter_for_ports_spares_what_the_policy_does_not_name(expect):
+    expect("udp:53", {"fast_open:5002": "ECONNREFUSED", "io_uring": "ENOSYS"})
+    expect("bind:80", {"fast_open:5002": "ECONNREFUSED", "mptcp:5002": "EPROTONOSUPPORT"})
+
+
+@pytest.mark.parametrize("path", ["/run/podman-init", "/sbin/docker-init"])
+@pytest.mark.parametrize("in_floor", [False, True])
+def test_the_engines_init_needs_no_rule(box, path, in_floor):
+    put(box, "/usr/sbin/", "/data/file")
+    shutil.rmtree(box.rootfs / "sbin", ignore_errors=True)
+    (box.rootfs / "sbin").symlink_to("usr/sbin")
+    init = shutil.copy(box.rootfs / "bin/probe", box.path / "init")
+    if in_floor:
+        box.runtime.set_operator_config({"floor": {"landlock": BASE}})
+    else:
+        box.annotations[KEY] = BASE
+    box.mounts.append(bind(init, path))
+    assert box.output([path, "access", "read_file:/data/file"]) == "EACCES"
+    # A file of the image under the same name gets nothing.
+    box.mounts.pop()
+    (box.rootfs / path[1:]).parent.mkdir(exist_ok=True)
+    shutil.copy(init, box.rootfs / path[1:])
+    box.mounts[:] = [each for each in box.mounts if each["destination"] != "/run"]
+    box.run(check=False).assert_refused("permission denied", "Landlock")
 
 
 @pytest.mark.parametrize("swap, reached", [

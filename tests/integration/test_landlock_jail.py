@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from harness.landlock import ABI, BASE, assert_outcomes, needs_abi, probing
+from harness.landlock import ABI, BASE, assert_outcomes, await_no_watcher, needs_abi, probing
 from harness.runtime import PROBE
 
 pytestmark = needs_abi(1)
@@ -72,8 +72,33 @@ def test_ports_are_restricted_on_a_shared_network(jail):
     assert_outcomes(jail(["--share-net", "--landlock", "bind:5001"], probing(expected)), expected)
 
 
+@needs_abi(2)
+@pytest.mark.parametrize("has_root", [True, False])
+def test_learning_prints_a_policy_that_replays_the_command(jail, caller, tmp_path, has_root):
+    caller.wrapper = [] if has_root else WITHOUT_NAMESPACES
+    data = "/data" if has_root else tmp_path / "data"
+    learned = jail(["--landlock", "mode=learn"], probing({f"read_file:{data}/named": "ok"}))
+    policy = learned.stderr.splitlines()[-1]
+    assert (learned.stdout, policy.split()[:2]) == ("ok\n", ["rx:/bin/probe", "ro:/data/named"])
+    assert_outcomes(jail(["--landlock", policy], probing(outcomes(data))), outcomes(data))
+    await_no_watcher()
+
+
+@pytest.mark.parametrize("has_root", [True, False])
+def test_the_word_log_prints_each_denial(jail, caller, tmp_path, has_root):
+    caller.wrapper = [] if has_root else WITHOUT_NAMESPACES
+    data = "/data" if has_root else tmp_path / "data"
+    result = jail(["--landlock", f"{BASE} ro:/data/named log"], probing(outcomes(data)))
+    assert_outcomes(result, outcomes(data))
+    assert [line for line in result.stderr.splitlines() if "Landlock denied" in line] == [
+        f"stockade: Landlock denied {right} on {data}/{name} to probe; "
+        f"to allow it, add {word}:/data/{name}"
+        for right, name, word in [("write_file", "named", "rw"), ("read_file", "other", "ro")]]
+    await_no_watcher()
+
+
 @pytest.mark.parametrize("policy, phrase", [
-    ("", "empty"), ("mode=learn", "enforces nothing"), ("profile=x", "for containers"),
+    ("", "empty"), ("log", "restricts nothing"), ("profile=x", "for containers"),
     (f"{BASE} ro:/dat", "did you mean 'ro:/data'?")])
 def test_a_bad_policy_starts_nothing(jail, policy, phrase):
     result = jail(["--landlock", policy], probing({"read_dir:/": "ok"}), check=False)

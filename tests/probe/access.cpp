@@ -1,5 +1,7 @@
 // access ACTION:OBJECT...: tries each thing that Landlock can deny, and prints a line for each.
 #include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <netinet/in.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
@@ -142,6 +144,21 @@ void attempt(char* word) {
     std::fprintf(stderr, "probe: unknown action '%s'\n", word);
     std::exit(2);
 }
+
+// with-listener PROGRAM [ARG...]: runs it under a seccomp filter whose listener stays open.
+const probe::Command with_listener_command("with-listener", 1, [](char** args) {
+    sock_filter allow_all = BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW);
+    const sock_fprog filter{1, &allow_all};
+    if (::syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER, &filter) <
+        0) {
+        return probe::report(-1);
+    }
+    const pid_t child = ::fork();
+    if (child == 0) return probe::report(::execv(args[0], args));
+    int status = 0;
+    ::waitpid(child, &status, 0);
+    return WEXITSTATUS(status);
+});
 
 const probe::Command access_command("access", 1, [](char** args) {
     for (; *args != nullptr; ++args) attempt(*args);

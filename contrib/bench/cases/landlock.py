@@ -1,11 +1,14 @@
-"""What a Landlock policy adds to a container's life cycle."""
+"""What a Landlock policy adds to a container's life cycle, and its watcher to an open."""
 
 import ctypes
+import json
+from dataclasses import replace
 from functools import partial
 
 from contrib.bench.harness import Bench
 
 RULES = 20
+OPENS = 10_000
 
 
 def kernel_abi() -> int:
@@ -32,3 +35,19 @@ def measure(bench: Bench) -> None:
             config.setdefault("annotations", {})["io.stockade.landlock"] = " ".join(words)
         jobs[name] = partial(bench.ours.life_cycle, bench.bundle(config))
     bench.compare("create, start, delete", jobs)
+    measure_watcher(bench, " ".join(policies[f"{RULES} paths"]))
+
+
+def measure_watcher(bench: Bench, policy: str) -> None:
+    operator_config = bench.rootfs.with_name("landlock-operator.json")
+    operator_config.write_text(json.dumps({"logDir": str(bench.rootfs.with_name("logs"))}))
+    flags = [*bench.ours.flags, "--operator-config", str(operator_config)]
+    runtime = replace(bench.ours, flags=flags)
+    script = f"i=0; while [ $((i += 1)) -le {OPENS} ]; do : </etc/passwd; done"
+    jobs = {}
+    for name, words in ("enforced", policy), ("log", f"{policy} log"), ("learn", "mode=learn"):
+        config = bench.engine_config()
+        config["process"]["args"] = ["/bin/sh", "-ec", script]
+        config.setdefault("annotations", {})["io.stockade.landlock"] = words
+        jobs[name] = partial(runtime.run, bench.bundle(config))
+    bench.compare(f"run, with {OPENS:,} opens", jobs, rounds=5, cpu=False)

@@ -51,9 +51,9 @@ void check_policies(const Policies& policies) {
 void warn_of_unmet_exceptions(const Request& request, const Policies& policies, jail::Plan& plan) {
     const auto warn = [&](const std::vector<std::string>& words, const std::string& cause) {
         if (words.empty()) return;
-        plan.notes.push_back({std::string(key), fmt::format("annotation {}{}: '{}' has no effect: {}",
-                                                            annotation_prefix, key,
-                                                            text::join(words, " "), cause)});
+        plan.notes.push_back(
+            {std::string(key), fmt::format("annotation {}{}: '{}' has no effect: {}",
+                                           annotation_prefix, key, text::join(words, " "), cause)});
     };
     const std::vector<std::string> applied = exception_words(*request.applied);
     std::vector<std::string> refused = exception_words(*request.own);
@@ -102,7 +102,8 @@ InspectedLayer examine(const Inspected& subject) {
     const jail::Hardening applied =
         Request(saved_policies(subject.container)).applied.value_or(jail::Hardening{});
     const sys::ThreadStatus& status = subject.status;
-    return {.in_force = status.no_new_privs && (status.capabilities.bounding & ~applied.keep) == 0 &&
+    return {.in_force = status.no_new_privs &&
+                        (status.capabilities.bounding & ~applied.keep) == 0 &&
                         status.seccomp_mode == SECCOMP_MODE_FILTER,
             .detail = note->text,
             .facts = [applied](json::Writer& out) {

@@ -7,15 +7,19 @@
 #include <stockade/jail.hpp>
 
 #include "oci/extensions/extension.hpp"
+#include "oci/extensions/landlock/engine_init.hpp"
+#include "oci/extensions/landlock/jail_watcher.hpp"
 #include "oci/extensions/landlock/records.hpp"
 #include "oci/extensions/prepared.hpp"
 #include "runtime/jail/report.hpp"
 #include "runtime/landlock/describe.hpp"
-#include "runtime/landlock/filters.hpp"
 #include "runtime/landlock/policy.hpp"
+#include "runtime/landlock/watch/syscalls.hpp"
+#include "runtime/library/landlock.hpp"
 #include "runtime/library/run.hpp"
 #include "runtime/sys/child_task.hpp"
 #include "runtime/sys/json_writer.hpp"
+#include "runtime/sys/log.hpp"
 #include "runtime/sys/text.hpp"
 
 namespace stockade::oci {
@@ -31,70 +35,121 @@ bool learns(const std::optional<landlock::Policy>& policy) {
     return policy && policy->mode == landlock::Policy::Mode::learn;
 }
 
+bool logs(const std::optional<landlock::Policy>& policy) {
+    return policy && policy->logs;
+}
+
+// The floor and the annotation of one container. Either may be absent.
+struct Request {
+    explicit Request(const Policies& policies)
+        : floor(parse(policies.config.floor(key))), own(parse(policies.annotation(key))) {}
+
+    // The word "log" alone asks only for the log of the floor.
+    bool enforces_own() const { return own && !learns(own) && (own->handled.any() || !floor); }
+    bool enforces() const { return floor || enforces_own(); }
+
+    std::optional<landlock::Policy> floor;
+    std::optional<landlock::Policy> own;
+};
+
+// What the watcher of one process is to do.
+struct Watching {
+    bool learns = false;
+    bool logs = false;
+    std::string obstacle;  // Why the process cannot be watched for its log.
+};
+
+Watching add_watching(const Request& request, jail::Plan& plan) {
+    Watching watching{.learns = learns(request.own),
+                      .logs = request.enforces() && (logs(request.floor) || logs(request.own))};
+    if (watching.learns) jail::add_learning(plan, request.own->origin);
+    if (watching.logs) watching.obstacle = jail::add_logging(plan);
+    return watching;
+}
+
+// The policy is in force with or without its log, so a log that cannot be written is a warning.
+void try_logging(const std::function<void()>& step) {
+    log::attempt([&] { in_context("the Landlock policy is enforced without a log", step); });
+}
+
+void log_obstacle(const Container& container, const Watching& watching) {
+    if (watching.obstacle.empty()) return;
+    try_logging([&] { make_logger(container)->record_gap(watching.obstacle); });
+}
+
 class LandlockSetup final : public Setup {
 public:
-    explicit LandlockSetup(bool begins_learning) : begins_learning_(begins_learning) {}
+    explicit LandlockSetup(Watching watching, std::vector<landlock::PathRule> implied = {})
+        : watching_(std::move(watching)), implied_(std::move(implied)) {}
 
-    void acquire(const Container& container, Prepared& prepared) override {
-        if (begins_learning_) begin_learning(container, prepared.policies.config);
+    void acquire(const Container&, Prepared& prepared) override {
+        config_ = &prepared.policies.config;
     }
 
     void on_pinned(const Container& container, FdRef record) override {
         save_rulesets(container, record);
+        if (!watching_.logs) return;
+        try_logging([&] { begin_logging(container, *config_); });
+        log_obstacle(container, watching_);
     }
 
     bool take_listener(const Container& container, std::string_view filter,
                        FdRef listener) override {
-        if (filter != landlock::learning_filter_name) return false;
-        watch(container, listener);
+        if (filter != landlock::watch_filter_name) return false;
+        landlock::Recorders recorders;
+        if (watching_.learns) {
+            // This late, a create that fails leaves the journal of an earlier run as it was.
+            if (config_ != nullptr) begin_learning(container, *config_);
+            recorders.push_back(make_learner(container, implied_));
+        }
+        if (watching_.logs) try_logging([&] { recorders.push_back(make_logger(container)); });
+        landlock::start_watcher(listener, recorders,
+                                watching_.learns ? "stockade-learn" : "stockade-log");
         return true;
     }
 
 private:
-    bool begins_learning_;
+    Watching watching_;
+    std::vector<landlock::PathRule> implied_;
+    const policy::OperatorConfig* config_ = nullptr;  // Only for the first process.
 };
 
-void add_floor(const policy::OperatorConfig& config, jail::Plan& plan) {
+void add_floor(const std::optional<landlock::Policy>& floor, jail::Plan& plan) {
     // An image that made /tmp a link to / would otherwise widen the floor's rw:/tmp.
-    if (const auto floor = parse(config.floor(key))) {
-        jail::add_landlock(plan, *floor, /*follows_links=*/false);
-    }
+    if (floor) jail::add_landlock(plan, *floor, /*follows_links=*/false);
 }
 
-// Returns whether the annotation asks for learning.
-bool add_policies(const Policies& policies, jail::Plan& plan) {
-    add_floor(policies.config, plan);
-    const auto asked = parse(policies.annotation(key));
-    if (learns(asked)) {
-        jail::add_learning(plan, asked->origin);
-    } else if (asked) {
-        jail::add_landlock(plan, *asked);
-    }
-    return learns(asked);
+void add_policies(const Request& request, jail::Plan& plan) {
+    add_floor(request.floor, plan);
+    if (request.enforces_own()) jail::add_landlock(plan, *request.own);
 }
 
 void check_policies(const Policies& policies) {
     jail::Plan unused;
-    add_policies(policies, unused);
+    add_policies(Request(policies), unused);
 }
 
 std::unique_ptr<Setup> plan_create(Prepared& prepared) {
-    const bool learning = add_policies(prepared.policies, prepared.plan);
-    if (!learning && prepared.plan.landlock.empty()) return nullptr;
-    return std::make_unique<LandlockSetup>(learning);
+    const Request request(prepared.policies);
+    if (!request.floor && !request.own) return nullptr;
+    add_policies(request, prepared.plan);
+    std::vector<landlock::PathRule> implied = add_rule_for_init(prepared.plan);
+    return std::make_unique<LandlockSetup>(add_watching(request, prepared.plan),
+                                           std::move(implied));
 }
 
 std::unique_ptr<Setup> plan_exec(const Container& container, const Policies& policies,
                                  jail::Plan& plan) {
-    const auto asked = parse(policies.annotation(key));
-    if (policies.config.floor(key) || (asked && !learns(asked))) {
+    const Request request(policies);
+    if (request.enforces()) {
         for (landlock::Ruleset& ruleset : saved_rulesets(container)) {
             jail::add_ruleset(plan, std::move(ruleset));
         }
     }
-    if (!learns(asked)) return nullptr;
-    jail::add_learning(plan, asked->origin);
-    return std::make_unique<LandlockSetup>(false);
+    Watching watching = add_watching(request, plan);
+    log_obstacle(container, watching);
+    if (!watching.learns && !watching.logs) return nullptr;
+    return std::make_unique<LandlockSetup>(std::move(watching));
 }
 
 CheckpointTerms checkpoint(const Container&, const Policies& policies, CriuUse) {
@@ -104,10 +159,12 @@ CheckpointTerms checkpoint(const Container&, const Policies& policies, CriuUse) 
         "processes would come back unconfined; a snapshot of its files alone works");
 }
 
-std::unique_ptr<library::JailSetup> plan_jail(const Settings&, const std::string& words,
+std::unique_ptr<library::JailSetup> plan_jail(const Settings& settings, const std::string& words,
                                               JailConfig& config) {
+    const auto asked = parse(policy::read_policy(library::policy_origin, words));
+    if (learns(asked)) return learn_in_jail(config, current_config(settings).log_max_bytes);
     config.add_landlock(words);
-    return nullptr;
+    return logs(asked) ? log_in_jail(config) : nullptr;
 }
 
 // No file of procfs shows a Landlock domain, so these are the rules as init pinned them.
@@ -123,7 +180,10 @@ InspectedLayer examine(const Inspected& subject) {
         details.push_back(ruleset.origin + ": " +
                           (rules.empty() ? "none" : text::join(rules, " ")));
     }
+    const std::string log = saved_log_path(subject.container.folder());
+    if (!log.empty()) details.push_back("log: " + log);
     return {.in_force = true, .detail = text::join(details, "; "), .facts = [=](json::Writer& out) {
+                if (!log.empty()) out.field("log", log);
                 out.key("rulesets").array([&] {
                     for (const auto& each : rulesets) {
                         out.object([&] {
@@ -157,7 +217,7 @@ Diagnosis try_landlock(const Settings&) {
 
 void try_config(const policy::OperatorConfig& config) {
     jail::Plan unused;
-    add_floor(config, unused);
+    add_floor(parse(config.floor(key)), unused);
     for (const policy::OperatorConfig::Profile& profile : config.profiles) {
         if (profile.key == key) landlock::parse_policy(profile.policy);
     }

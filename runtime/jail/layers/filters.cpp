@@ -1,6 +1,7 @@
 #include <linux/seccomp.h>
 
 #include "runtime/jail/layers/layers.hpp"
+#include "runtime/landlock/watch/syscalls.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/thread.hpp"
 
@@ -10,7 +11,9 @@ namespace {
 // The filter may trap sendmsg, which nobody would answer, so the supervisor copies the listener
 // with pidfd_getfd where it can. An ordinary user cannot do that to an undumpable process.
 void send_listener(const Context& context, const seccomp::Filter& filter, FdRef listener) {
-    const bool can_take = context.privileged_supervisor || context.dumpable;
+    // Landlock's filter never traps this sendmsg, and root may lack CAP_SYS_PTRACE.
+    const bool can_take = (context.privileged_supervisor || context.dumpable) &&
+                          filter.name != landlock::watch_filter_name;
     context.supervisor.send(Message::Kind::listener, listener.get(), filter.name,
                             can_take ? FdRef() : listener);
     context.supervisor.await_go();

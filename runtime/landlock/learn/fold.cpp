@@ -44,46 +44,20 @@ ll::Access access_for(Kind kind) {
     if (kind == Kind::read) return access_of_word("ro");
     if (kind == Kind::execute) return access_of_word("rx");
     if (kind == Kind::list) return access_of_word("list");
+    if (kind == Kind::device) return access_of_word("rw") | ll::make_char | ll::make_block;
     return kind == Kind::write || kind == Kind::change ? access_of_word("rw") : 0;
 }
 
-// A file that the job made will not exist when the policy is applied, so the rule goes on its
-// directory.
 Grants collect(std::span<const Use> uses) {
-    std::set<std::string> created;
-    for (const Use& use : uses) {
-        if (use.kind == Kind::create) created.insert(use.path);
-    }
+    const RulePlaces places(uses);
     Grants grants;
     for (const Use& use : uses) {
         const ll::Access access = access_for(use.kind);
         const auto covers = [&](const char* device) { return sys::is_within(use.path, device); };
         if (access == 0 || std::ranges::any_of(default_devices, covers)) continue;
-        std::string existing = use.path;
-        for (std::string path = use.path; path != "/"; path = sys::parent_of(path)) {
-            if (created.contains(path)) existing = sys::parent_of(path);
-        }
-        grants[existing] |= access;
+        grants[places.place_for(use.path)] |= access;
     }
     return grants;
-}
-
-// Removes the rules that add nothing to those above them, and adds the inherited rights to the
-// rest. One pass is merge_at, since a directory sorts before its contents.
-void simplify(Grants& grants) {
-    for (auto rule = grants.begin(); rule != grants.end();) {
-        ll::Access inherited = 0;
-        for (std::string path = rule->first; path != "/";) {
-            path = sys::parent_of(path);
-            if (const auto above = grants.find(path); above != grants.end())
-                inherited |= above->second;
-        }
-        if ((rule->second & ~inherited) == 0) {
-            rule = grants.erase(rule);
-        } else {
-            (rule++)->second |= inherited;
-        }
-    }
 }
 
 struct Tally {
@@ -169,6 +143,40 @@ bool fold_largest_tree(Grants& grants) {
 }
 
 }  // namespace
+
+RulePlaces::RulePlaces(std::span<const Use> uses) {
+    for (const Use& use : uses) {
+        if (use.kind == Kind::create) add_created(use.path);
+    }
+}
+
+std::string RulePlaces::place_for(const std::string& path) const {
+    std::string existing = path;
+    for (std::string above = path; above != "/"; above = sys::parent_of(above)) {
+        if (created_.contains(above)) existing = sys::parent_of(above);
+    }
+    return existing;
+}
+
+ll::Access granted_at(const Grants& grants, const std::string& path) {
+    ll::Access access = 0;
+    for (std::string above = path;; above = sys::parent_of(above)) {
+        if (const auto rule = grants.find(above); rule != grants.end()) access |= rule->second;
+        if (above == "/") return access;
+    }
+}
+
+void simplify(Grants& grants) {
+    for (auto rule = grants.begin(); rule != grants.end();) {
+        const ll::Access inherited =
+            rule->first == "/" ? 0 : granted_at(grants, sys::parent_of(rule->first));
+        if ((rule->second & ~inherited) == 0) {
+            rule = grants.erase(rule);
+        } else {
+            (rule++)->second |= inherited;
+        }
+    }
+}
 
 Grants fold(std::span<const Use> uses) {
     Grants grants = collect(uses);

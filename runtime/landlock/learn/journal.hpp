@@ -17,14 +17,19 @@ struct Use {
         write,
         execute,
         list,
-        change,    // An entry of this directory was made, removed or renamed.
-        create,    // This path was made, so it will not be there when a policy is applied.
-        contents,  // Not an access: counts a directory's entries, to judge a rule on it.
+        change,          // An entry of this directory was made, removed or renamed.
+        create,          // This path was made, so it will not be there when a policy is applied.
+        contents,        // Not an access: counts a directory's entries, to judge a rule on it.
+        move,            // This file was renamed or linked into the directory `to`,
+        move_directory,  // or this directory.
+        device,          // A device node was made in this directory.
         connect,
         bind,
         udp,
         udp_bind,
+        mount,     // A filesystem was mounted or unmounted.
         overflow,  // The journal is full, and later uses are missing.
+        gap,       // The watcher failed, and later uses are missing.
     };
 
     Kind kind = Kind::read;
@@ -32,6 +37,7 @@ struct Use {
     std::uint16_t port = 0;
     unsigned files = 0;
     unsigned directories = 0;
+    std::string to;
 
     auto operator<=>(const Use&) const = default;
 };
@@ -41,18 +47,16 @@ struct Journal {
     std::vector<Use> uses;
 };
 
-// Where a container's journal is, and how large it may grow.
-struct JournalFile {
-    std::string path;
-    std::uint64_t max_bytes = 0;
-};
-
 std::string journal_path(const std::string& log_dir, const std::string& id);
 
 // Starts an empty journal, replacing any that an earlier container with the same id left.
 void begin_journal(const std::string& path, int kernel_abi);
 Fd open_journal_to_append(const std::string& path);
+std::string journal_header(int kernel_abi);
 std::string journal_line(const Use& use);
+
+// `source` names the journal in errors.
+Journal decode_journal(std::string_view content, const std::string& source);
 
 // `id` may be a prefix that matches only one container's id.
 Journal read_journal(const std::string& log_dir, const std::string& id);

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "runtime/landlock/learn/fold.hpp"
+#include "runtime/landlock/learn/replay.hpp"
 #include "runtime/landlock/policy.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/json_writer.hpp"
@@ -22,13 +23,35 @@ struct PortGrant {
     std::set<std::uint16_t> ports;
 };
 
+// A job that listens on any free port and then uses that number, as tests do, gets another number
+// on each run. No port rule can allow that, so that kind of use stays unrestricted.
+void drop_unpredictable(std::vector<PortGrant>& grants, std::vector<std::string>& warnings) {
+    constexpr std::uint16_t first_ephemeral = 32768;
+    constexpr ll::Access tcp = ll::bind_tcp | ll::connect_tcp;
+    ll::Access unpredictable = 0;
+    for (const PortGrant& grant : grants) {
+        if (!grant.ports.contains(0)) continue;
+        unpredictable |= (grant.access & tcp) != 0 ? tcp : ~tcp;
+    }
+    std::erase_if(grants, [&](const PortGrant& grant) {
+        const auto port = grant.ports.lower_bound(first_ephemeral);
+        if ((grant.access & unpredictable) == 0 || port == grant.ports.end()) return false;
+        warnings.push_back(
+            fmt::format("'{}:' is left unrestricted: the kernel probably chose port {}, and will "
+                        "choose another",
+                        grant.word, *port));
+        return true;
+    });
+}
+
 // TCP is denied if the job used none. UDP rules need a very new kernel and would make the policy
 // less portable, so they are written only for a job that used UDP.
-std::vector<PortGrant> grant_ports(const Journal& journal) {
+std::vector<PortGrant> grant_ports(const Journal& journal, std::vector<std::string>& warnings) {
     const auto grant = [&](Kind kind, std::string_view word, ll::Access access) {
         PortGrant found{word, access};
         for (const Use& use : journal.uses) {
-            if (use.kind == kind) found.ports.insert(use.port);
+            const bool binds = kind == Kind::bind || kind == Kind::udp_bind;
+            if (use.kind == kind && (use.port != 0 || binds)) found.ports.insert(use.port);
         }
         return found;
     };
@@ -42,20 +65,15 @@ std::vector<PortGrant> grant_ports(const Journal& journal) {
     if (!udp_bind.ports.empty()) grants.push_back(udp_bind);
     const ll::Access available = ll::rights_of(journal.kernel_abi).ports;
     std::erase_if(grants, [&](const PortGrant& each) { return (each.access & available) == 0; });
+    drop_unpredictable(grants, warnings);
     return grants;
-}
-
-std::string_view word_for(ll::Access access) {
-    if ((access & ll::read_file) == 0) return "list";
-    if ((access & ll::write_file) != 0) return (access & ll::execute) != 0 ? "rwx" : "rw";
-    return (access & ll::execute) != 0 ? "rx" : "ro";
 }
 
 std::string as_words(const Grants& paths, const std::vector<PortGrant>& ports, int abi) {
     std::vector<std::string> words;
     for (const std::string_view name : {"rx", "ro", "list", "rw", "rwx"}) {
         for (const auto& [path, access] : paths) {
-            if (word_for(access) == name) words.push_back(fmt::format("{}:{}", name, path));
+            if (word_allowing(access) == name) words.push_back(fmt::format("{}:{}", name, path));
         }
     }
     for (const PortGrant& grant : ports) {
@@ -105,6 +123,7 @@ std::string as_json(const Grants& paths, const std::vector<PortGrant>& ports, in
 void widen_unprintable(std::vector<Use>& uses, std::vector<std::string>& warnings) {
     std::set<std::string> widened;
     for (Use& use : uses) {
+        while (text::printable(use.to) != use.to) use.to = sys::parent_of(use.to);
         if (text::printable(use.path) == use.path) continue;
         if (use.kind == Kind::create || use.kind == Kind::contents) continue;
         while (text::printable(use.path) != use.path) use.path = sys::parent_of(use.path);
@@ -114,20 +133,35 @@ void widen_unprintable(std::vector<Use>& uses, std::vector<std::string>& warning
     }
 }
 
+// Names each reason why the job may fail under any policy that can be drafted.
+void warn_of_limits(const Journal& journal, std::vector<std::string>& warnings) {
+    const auto warn_of = [&](Kind kind, const char* text) {
+        if (std::ranges::count(journal.uses, kind, &Use::kind) > 0) warnings.emplace_back(text);
+    };
+    warn_of(Kind::overflow,
+            "the journal was cut short, so the policy may allow too little; raise logMaxBytes");
+    warn_of(Kind::gap, "the watcher failed during the run, so the policy may allow too little");
+    warn_of(Kind::mount, "the job tried to mount or unmount, which no policy on files allows");
+    if (journal.kernel_abi == 1) {
+        warn_of(Kind::move, "the job moved a file to another directory, which needs Linux 5.19");
+        warn_of(Kind::move_directory, "the job moved a directory, which needs Linux 5.19");
+    }
+}
+
 }  // namespace
 
 Suggestion suggest(const Journal& journal) {
     Suggestion suggestion;
     std::vector<Use> uses = journal.uses;
-    if (std::ranges::find(uses, Kind::overflow, &Use::kind) != uses.end()) {
-        suggestion.warnings.emplace_back(
-            "the journal was cut short, so the policy may allow too little; raise logMaxBytes");
-    }
+    warn_of_limits(journal, suggestion.warnings);
     widen_unprintable(uses, suggestion.warnings);
-    const Grants paths = fold(uses);
+    Grants paths = fold(uses);
     if (paths.empty()) throw Error("the container has not used any file yet; was it started?");
-    if (const auto root = paths.find("/");
-        root != paths.end() && word_for(root->second) != "list") {
+    for (const std::string& directory : make_replayable(paths, uses)) {
+        suggestion.warnings.push_back(fmt::format(
+            "the rule on '{}' stands for more paths than a policy can name", directory));
+    }
+    if ((granted_at(paths, "/") & ll::write_file) != 0) {
         suggestion.warnings.emplace_back(
             "the job changed '/' itself, so the policy opens every file; give it a folder to work "
             "in");
@@ -136,9 +170,11 @@ Suggestion suggest(const Journal& journal) {
     constexpr int usual = Policy::default_abi;
     const int abi = journal.kernel_abi > 0 ? std::min(journal.kernel_abi, usual) : usual;
     const bool needs_json = std::ranges::any_of(paths, [](const auto& rule) {
-        return rule.first.find_first_of(" ,") != std::string::npos;
+        return rule.first.find_first_of(" ,") != std::string::npos ||
+               word_allowing(rule.second).empty();
     });
-    suggestion.policy = (needs_json ? as_json : as_words)(paths, grant_ports(journal), abi);
+    const std::vector<PortGrant> ports = grant_ports(journal, suggestion.warnings);
+    suggestion.policy = (needs_json ? as_json : as_words)(paths, ports, abi);
     return suggestion;
 }
 

@@ -8,7 +8,7 @@
 namespace stockade::landlock {
 
 struct Suggestion {
-    std::string policy;  // Words, or JSON if a path contains a space or a comma.
+    std::string policy;  // Words, or JSON if words cannot express it.
     std::vector<std::string> warnings;
 };
 

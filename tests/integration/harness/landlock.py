@@ -1,10 +1,13 @@
 """What the Landlock tests share."""
 
+import contextlib
 import ctypes
 import os
 import subprocess
 
 import pytest
+
+from . import host
 
 KEY = "io.stockade.landlock"
 
@@ -24,6 +27,26 @@ BASE = "rx:/bin" if ABI >= 3 else f"rx:/bin abi={ABI}"
 
 def needs_abi(abi):
     return pytest.mark.skipif(ABI < abi, reason=f"needs Landlock ABI {abi}")
+
+
+def processes_named(*names):
+    return [pid for pid in host.live_processes()
+            if host.read_process_file(pid, "comm").strip() in names]
+
+
+def await_no_watcher():
+    host.eventually(lambda: not processes_named("stockade-learn", "stockade-log", "stockade-spare"),
+                    "the watchers to end")
+
+
+@contextlib.contextmanager
+def watched(bundle):
+    """Gives the bundle a log folder. Afterwards its watchers must end with its containers."""
+    bundle.runtime.set_operator_config({"logDir": str(bundle.runtime.folder / "logs")})
+    yield bundle
+    for id in bundle.runtime.ids():
+        bundle.runtime("delete", "--force", id)
+    await_no_watcher()
 
 
 def put(bundle, *names):

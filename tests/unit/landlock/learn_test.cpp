@@ -114,6 +114,47 @@ BOOST_AUTO_TEST_CASE(merging_allows_every_use_and_no_other_write) {
     }
 }
 
+BOOST_AUTO_TEST_CASE(no_file_gains_a_right_by_a_move_of_the_job) {
+    const auto move = [](std::string from, std::string to) {
+        return Use{.kind = Kind::move, .path = std::move(from), .to = std::move(to)};
+    };
+    const std::pair<Uses, std::string_view> cases[] = {
+        {{move("/a/old", "/b")}, "rw:/a rw:/b rwx:/c"},
+        {{move("/a/old", "/c")}, "rw:/a rw:/b rwx:/a/old rwx:/c"},
+        {{move("/c/old", "/a")}, "rw:/a rw:/b rwx:/c"},
+        // The second move widens /b, and so the first one widens /a.
+        {{move("/a/new", "/b"), move("/b/new", "/c")}, "rwx:/a rwx:/b rwx:/c"},
+    };
+    for (const auto& [moves, expected] : cases) {
+        Uses uses{{Kind::change, "/a"},     {Kind::change, "/b"},     {Kind::change, "/c"},
+                  {Kind::create, "/a/new"}, {Kind::create, "/b/new"}, {Kind::create, "/c/new"},
+                  {Kind::execute, "/c/new"}};
+        uses.insert(uses.end(), moves.begin(), moves.end());
+        BOOST_TEST(suggest({3, uses}).policy == expected);
+    }
+}
+
+BOOST_AUTO_TEST_CASE(a_draft_always_fits_in_a_policy) {
+    const Uses others{{Kind::read, "/home/me/one"}, {Kind::write, "/data/a/log"}};
+    const std::string long_name(200, 'n');
+    Uses long_names;
+    for (int i = 0; i < 400; ++i)
+        long_names.push_back({Kind::read, fmt::format("/d/{}{}", long_name, i)});
+    const std::pair<Uses, std::string_view> cases[] = {
+        {numbered(Kind::read, "/data/a/{}", 1100, others),
+         "ro:/data/a ro:/home/me/one rw:/data/a/log"},
+        {numbered(Kind::write, "/out/{}/f", 1100, others),
+         "ro:/home/me/one rw:/data/a/log rw:/out"},
+        {numbered(Kind::read, "/{}", 1100, others), "ro:/ rw:/data/a/log"},
+        {long_names, "ro:/d"},
+    };
+    for (const auto& [uses, expected] : cases) {
+        const Suggestion suggestion = suggest({3, uses});
+        BOOST_TEST(suggestion.policy == expected);
+        BOOST_TEST(suggestion.warnings.size() == 1U);
+    }
+}
+
 BOOST_AUTO_TEST_CASE(a_suggestion_fits_the_kernel_that_it_was_learned_on) {
     const Use shell{Kind::execute, "/sh"};
     const Use https{.kind = Kind::connect, .port = 443};
@@ -151,6 +192,7 @@ BOOST_AUTO_TEST_CASE(a_doubtful_suggestion_comes_with_a_warning) {
         {{{Kind::read, "/a/\x1b"}, {Kind::read, "/a/\xff"}},
          "ro:/a",
          "the rule on '/a' stands for a name"},
+        {{{Kind::read, "/a"}, {Kind::gap}}, "ro:/a", "the watcher failed"},
         {{{Kind::change, "/"}}, "rw:/", "the job changed '/' itself"},
     };
     for (const auto& [uses, policy, warning] : cases) {
@@ -166,6 +208,7 @@ BOOST_AUTO_TEST_CASE(a_journal_reads_back_as_it_was_written) {
     const test::TempDir logs;
     Uses uses{{Kind::read, "/a \"b\"\n\xff"},
               entries("/a", 2, 3),
+              {.kind = Kind::move_directory, .path = "/a/b", .to = "/c"},
               {.kind = Kind::udp_bind, .port = 65535}};
     const std::string path = journal_path(logs.path(), "job");
     begin_journal(path, 5);
