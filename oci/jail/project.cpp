@@ -1,12 +1,9 @@
 #include "oci/jail/project.hpp"
 
-#include <dirent.h>
-#include <sys/mount.h>
-
 #include <algorithm>
 #include <array>
-#include <memory>
 
+#include "oci/jail/private_files.hpp"
 #include "runtime/library/mount_tree.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
@@ -33,11 +30,6 @@ bool is_system_path(const std::string& path) {
            std::ranges::any_of(std::array{"/etc", "/proc", "/sys", "/dev"}, contains);
 }
 
-bool is_public(const struct stat& status) {
-    const mode_t needed = S_ISDIR(status.st_mode) ? S_IROTH | S_IXOTH : S_IROTH;
-    return (status.st_mode & needed) == needed;
-}
-
 // HOME can be set to anything, so the user's entry in /etc/passwd counts too.
 std::vector<std::string> real_homes() {
     const Fd root = sys::open_at(FdRef::cwd(), "/", O_PATH);
@@ -60,41 +52,6 @@ std::string home_in_jail(const std::string& project) {
     return usable ? home : "/home/jail";
 }
 
-// This runs at every start, so it avoids a stat for the links that most of /etc consists of.
-void find_private_files(Fd opened, const std::string& folder, std::vector<PrivateFile>& found) {
-    const auto close = [](DIR* stream) { ::closedir(stream); };
-    const std::unique_ptr<DIR, decltype(close)> stream(::fdopendir(opened.get()));
-    if (!stream) throw SysError(errno, "list '{}'", folder);
-    const FdRef dir(opened.release());
-    for (;;) {
-        errno = 0;
-        const dirent* entry = ::readdir(stream.get());
-        if (entry == nullptr && errno != 0) throw SysError(errno, "list '{}'", folder);
-        if (entry == nullptr) return;
-        const std::string name = entry->d_name;
-        if (entry->d_type == DT_LNK || name == "." || name == "..") continue;
-        const auto status = sys::status_at(dir, name);
-        if (!status) continue;
-        const bool is_directory = S_ISDIR(status->st_mode);
-        if (!is_public(*status)) {
-            // What we cannot read needs no mount, and each mount costs time.
-            const auto may = [&](int access) {
-                return ::faccessat(dir.get(), name.c_str(), access, 0) == 0;
-            };
-            if (may(R_OK) || (is_directory && may(X_OK))) {
-                found.push_back({sys::join_path(folder, name), is_directory});
-            }
-        } else if (is_directory) {
-            Fd inner(::openat(dir.get(), name.c_str(), O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-            if (inner) {
-                find_private_files(std::move(inner), sys::join_path(folder, name), found);
-            } else if (errno != ENOENT) {
-                found.push_back({sys::join_path(folder, name), true});
-            }
-        }
-    }
-}
-
 }  // namespace
 
 void check_project_folder(const std::string& folder, const std::vector<std::string>& homes) {
@@ -112,12 +69,6 @@ void check_project_folder(const std::string& folder, const std::vector<std::stri
         sys::is_within(folder, "/proc") || sys::is_within(folder, "/sys")) {
         refuse("is a folder of the system");
     }
-}
-
-std::vector<PrivateFile> find_private_files(const std::string& folder) {
-    std::vector<PrivateFile> found;
-    find_private_files(sys::open_directory(FdRef::cwd(), folder), folder, found);
-    return found;
 }
 
 Project::Project(JailConfig& config)
@@ -157,46 +108,37 @@ void Project::add_system(JailConfig& config) {
     }
 }
 
-void Project::add_etc(JailConfig& config) {
+void Project::add_etc(JailConfig& config) const {
     if (is_replaced("/etc")) return;
     config.add_readonly_bind_mount("/etc", "/etc");
-    const auto is_covered = [&](const std::string& path) {
-        return sys::is_within(path, folder_) || std::ranges::any_of(given_, [&](const auto& given) {
-                   return sys::is_within(path, given);
-               });
-    };
-    for (const auto& [path, is_directory] : find_private_files("/etc")) {
-        if (is_covered(path)) continue;
-        if (is_directory) {
-            config.add_tmpfs(path);
-            emptied_.push_back(path);
-        } else {
-            config.add_readonly_bind_mount("/dev/null", path);
-        }
-    }
     for (const char* path : linked_settings) {
+        const auto covers = [&](const std::string& given) { return sys::is_within(path, given); };
         struct stat status{};
-        if (is_covered(path) || ::stat(path, &status) < 0 || !is_public(status)) continue;
-        if (!is_system_path(sys::real_path(path))) config.add_readonly_bind_mount(path, path);
+        if (std::ranges::any_of(given_, covers) || ::stat(path, &status) < 0) continue;
+        if (is_public(status) && !is_system_path(sys::real_path(path))) {
+            config.add_readonly_bind_mount(path, path);
+        }
     }
 }
 
 void Project::adjust(jail::Plan& plan) {
     jail::Root& root = plan.root.value();
     for (jail::Mount& mount : root.mounts) {
-        if (mount.type != "tmpfs") continue;
-        if (std::ranges::count(emptied_, mount.destination) != 0) {
-            mount.data = "mode=755";
-            mount.flags |= MS_RDONLY;
-        } else if (mount.destination == home_) {
-            // ssh and others refuse a home that every user can write to.
-            mount.data = "mode=700";
-            if (plan.user)
-                mount.data += fmt::format(",uid={},gid={}", plan.user->uid, plan.user->gid);
-        }
+        if (mount.type != "tmpfs" || mount.destination != home_) continue;
+        // ssh and others refuse a home that every user can write to.
+        mount.data = "mode=700";
+        if (plan.user) mount.data += fmt::format(",uid={},gid={}", plan.user->uid, plan.user->gid);
     }
+    // Searching /etc takes about as long as building the jail, so the two run side by side.
+    root.asks_for_masks = !is_replaced("/etc");
     if (!guard_) in_context("--project", [&] { guard_.emplace(folder_, given_); });
     root.self_binds = guard_->binds();
+}
+
+std::vector<std::string> Project::find_masks() {
+    std::vector<std::string> wanted = given_;
+    wanted.push_back(folder_);
+    return find_private_files("/etc", wanted);
 }
 
 void Project::on_exit(int /*exit_code*/) {

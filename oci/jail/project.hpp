@@ -20,31 +20,24 @@ public:
     const std::vector<jail::Link>& links() const { return links_; }
 
     void adjust(jail::Plan& plan) override;
+    std::vector<std::string> find_masks() override;
     void on_exit(int exit_code) override;
 
 private:
     bool is_replaced(const std::string& destination) const;
     void add(JailConfig& config, JailConfig::Mount mount) const;
     void add_system(JailConfig& config);
-    void add_etc(JailConfig& config);
+    void add_etc(JailConfig& config) const;
 
     std::string folder_;
     std::string home_;
     std::vector<std::string> given_;  // The destinations of the caller's own mounts.
     std::vector<jail::Link> links_;
-    std::vector<std::string> emptied_;  // The folders of /etc that a tmpfs covers.
     std::optional<ProjectGuard> guard_;
 };
 
 // Throws if a jail must not get `folder` as its project. All paths are canonical.
 void check_project_folder(const std::string& folder, const std::vector<std::string>& homes);
-
-struct PrivateFile {
-    std::string path;
-    bool is_directory = false;
-};
-// What we can read below `folder` although not every user can. A private folder is not entered.
-std::vector<PrivateFile> find_private_files(const std::string& folder);
 
 // If the host has the command's program and the jail does not, the flag that would add it.
 std::optional<std::string> advise_on_program(const JailConfig& config,

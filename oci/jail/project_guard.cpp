@@ -155,6 +155,11 @@ void ProjectGuard::protect_repository() {
     for (const std::string& module : git_config_values(read(project_ + "/.gitmodules"), "path")) {
         protect(absolute(project_, module + "/.git"));
     }
+    // These are only watched. Git takes the project for a bare repository, with a config of the
+    // jail's, if it has a HEAD and .git is damaged. An unfinished rebase can list commands to run.
+    for (const std::string& path : {project_ + "/HEAD", git + "/rebase-merge"}) {
+        at_start_.emplace(path, examine(path));
+    }
     add_placeholder(git);
     protect(sys::join_path(git, placeholder_name));
 }

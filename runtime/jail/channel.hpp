@@ -19,6 +19,7 @@ struct Message {
         need_id_mapping,  // Map the ids of the attached tree, for mount number `value`.
         need_overlay,     // Make the root's overlay.
         need_volume,      // Make the overlay of mount number `value`.
+        need_masks,       // Send a file of more paths to mask, separated by NULs.
         listener,         // Take the listener of filter `text`: attached, or descriptor `value`.
         mounted,          // Set the limits, and run the hooks.
         confined,         // Every layer is applied.

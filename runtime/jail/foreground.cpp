@@ -42,12 +42,6 @@ bool write_output(int stream, std::string_view bytes) {
     return true;
 }
 
-// If it is not our controlling terminal, no job control applies to it.
-bool is_foreground_job(FdRef terminal) {
-    const pid_t group = ::tcgetpgrp(terminal.get());
-    return group < 0 || group == ::getpgrp();
-}
-
 }  // namespace
 
 // After a failure, the pipes may still contain log lines.
@@ -112,10 +106,11 @@ void Foreground::attach(Fd terminal) {
     }
     if (output_is_captured()) sys::keep_plain_newlines(terminal_);
     if (!own_terminal_) return;
+    under_job_control_ = ::tcgetpgrp(own_terminal_.get()) >= 0;
     sys::copy_terminal_size(own_terminal_, terminal_);
     // The erase key and the like. In the background we would copy the shell's own raw mode.
     termios mode{};
-    if (mode_ == Signals::to_session_leader && is_foreground_job(own_terminal_) &&
+    if (mode_ == Signals::to_session_leader && is_foreground_job() &&
         ::tcgetattr(own_terminal_.get(), &mode) == 0) {
         ::tcsetattr(terminal_.get(), TCSANOW, &mode);
     }
@@ -150,11 +145,16 @@ int Foreground::await(pid_t child, FdRef other, const std::function<FdRef()>& se
     return *status;
 }
 
+// A job that has outlived its shell or its terminal is in the background for good.
+bool Foreground::is_foreground_job() const {
+    return !under_job_control_ || ::tcgetpgrp(own_terminal_.get()) == ::getpgrp();
+}
+
 // Puts our terminal in raw mode if the child has one. Returns false while we are a background job.
 // Raw mode starts only in await(), so that Ctrl-C still sends a signal while hooks run.
 bool Foreground::claim_terminal() {
     if (own_terminal_.get() != STDIN_FILENO) return true;
-    if (mode_ == Signals::to_session_leader && !is_foreground_job(own_terminal_)) return false;
+    if (mode_ == Signals::to_session_leader && !is_foreground_job()) return false;
     if (raw_mode_) return true;
     // A command that we are piped into may print the plain newlines on this terminal.
     raw_mode_.emplace(own_terminal_, /*input_only=*/output_is_captured());

@@ -51,6 +51,7 @@ private:
     std::optional<int> take_signal(pid_t child);
     std::optional<int> reap_children(pid_t child);
     void stop_with(pid_t child);
+    bool is_foreground_job() const;
     bool claim_terminal();
     bool output_is_captured() const;
     void read_input();
@@ -63,6 +64,7 @@ private:
     Fd terminal_;
     Fd terminal_peer_;
     FdRef own_terminal_;
+    bool under_job_control_ = false;  // own_terminal_ is our controlling terminal.
     std::optional<sys::RawMode> raw_mode_;
     Fd saved_streams_[3];  // Our own streams, while pipes are in their place.
     Fd relayed_[3];        // For each stream that we relay, our end of the pipe or terminal.

@@ -131,6 +131,8 @@ struct Root {
     std::vector<SelfBind> self_binds;  // Parents first.
     std::vector<std::string> read_only_paths;
     std::vector<std::string> masked_paths;
+    // The supervisor has more of them. It looks for those while the children build the jail.
+    bool asks_for_masks = false;
     std::string mask_data;  // Options of the tmpfs that masks a directory.
 };
 

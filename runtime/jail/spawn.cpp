@@ -17,6 +17,7 @@
 #include "runtime/sys/netlink.hpp"
 #include "runtime/sys/path.hpp"
 #include "runtime/sys/socket.hpp"
+#include "runtime/sys/text.hpp"
 #include "runtime/sys/thread.hpp"
 
 namespace stockade::jail {
@@ -115,6 +116,13 @@ void Spawned::fork_child(Child& child, int namespaces, Channel next) {
         supervision_.on_setup_started(child.process);
         child.channel.send_go();
     }
+    if ((plan_.namespaces.create & CLONE_NEWUSER) == 0) find_masks();
+}
+
+// Called once the child has its id maps, if it needs any. It then works without us for a while.
+void Spawned::find_masks() {
+    if (!plan_.root || !plan_.root->asks_for_masks) return;
+    masks_ = sys::make_memory_file("masks", text::join(supervision_.find_masks(), {"\0", 1}));
 }
 
 void Spawned::fork_through_setup() {
@@ -157,7 +165,10 @@ void Spawned::handle(const Child& child, Message& message) {
             in_context("user-namespace", [&] {
                 sys::write_id_maps(std::to_string(child.process.pid()), plan_.namespaces.maps);
             });
-            return child.channel.send_go();
+            child.channel.send_go();
+            return find_masks();
+        case Kind::need_masks:
+            return child.channel.send_go(std::exchange(masks_, {}));
         case Kind::need_source:
             return child.channel.send_go(open_source(child.process, message.text));
         case Kind::need_id_mapping: {

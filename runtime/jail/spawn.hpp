@@ -44,6 +44,7 @@ private:
     Message serve(Child& child, Message::Kind last);
     void handle(const Child& child, Message& message);
     [[noreturn]] void throw_unexpected_exit(Child& child);
+    void find_masks();
     void verify_confinement();
 
     const Plan& plan_;
@@ -51,6 +52,7 @@ private:
     Child jailed_;
     Fd terminal_;
     Fd status_file_;
+    Fd masks_;
     Report report_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "runtime/sys/fd.hpp"
 
@@ -37,6 +38,8 @@ public:
 
     // In the supervisor, in this order.
     virtual void on_setup_started(const sys::Process& /*setup*/) {}
+    // For Root::asks_for_masks.
+    virtual std::vector<std::string> find_masks() { return {}; }
     virtual void on_forked(const sys::Process& /*jailed*/) {}
     virtual void on_mounted(const sys::Process& /*jailed*/) {}
     virtual void on_pinned(FdRef /*landlock_record*/) {}

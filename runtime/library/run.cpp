@@ -107,6 +107,14 @@ private:
         if (has_terminal()) jail::fork_terminal_job();
     }
 
+    std::vector<std::string> find_masks() override {
+        std::vector<std::string> paths;
+        for (const auto& setup : setups_) {
+            for (std::string& path : setup->find_masks()) paths.push_back(std::move(path));
+        }
+        return paths;
+    }
+
     void on_mounted(const sys::Process& jailed) override {
         for (const auto& setup : setups_) setup->on_mounted(jailed);
     }

@@ -20,6 +20,8 @@ public:
 
     // Called again, with a new plan, if the jail fails and is retried with fewer layers.
     virtual void adjust(jail::Plan& plan) = 0;
+    // More paths to mask, if adjust() has set Root::asks_for_masks.
+    virtual std::vector<std::string> find_masks() { return {}; }
     // The jailed process waits, with its namespaces and mounts made.
     virtual void on_mounted(const sys::Process& /*jailed*/) {}
     // For each filter with a listener that adjust() added. The descriptor is closed afterwards.

@@ -89,6 +89,11 @@ def test_the_parts_work_without_a_project(jail):
     assert not (jail.shared / "typo").exists()
 
 
+def test_a_system_call_can_be_allowed(jail):
+    assert jail.attempt("memory") == "EPERM"
+    assert jail.attempt("memory", flags=["--allow-syscall", "process_vm_readv"]) == "ok"
+
+
 def test_a_relative_chdir_starts_from_the_project(project):
     project.outside("mkdir sub")
     assert project.output("pwd", "--chdir", "sub") == str(project.path / "sub")
@@ -213,6 +218,9 @@ class TestGit:
         warning, = result.stderr.splitlines()
         assert result.stdout == "refused\n" and "'.vscode' was made" in warning
 
+    def test_a_project_that_became_a_bare_repository_is_named(self, project):
+        assert "'HEAD' was made" in project("cp -r .git/* .; rm .git/HEAD").stderr
+
     def test_one_jails_end_does_not_expose_another(self, project):
         first = project.popen("echo up; read; echo ../x >.git/commondir", stdin=subprocess.PIPE,
                               stdout=subprocess.PIPE, stderr=subprocess.PIPE)
@@ -255,6 +263,7 @@ def test_bad_profiles_are_refused(root_jail, flags, phrases):
 @pytest.mark.parametrize("flags, phrase", [
     (["--profile", "nowhere"], "has no profiles.nowhere"),
     (["--env", "=x"], "the name is empty"),
+    (["--allow-syscall", "teleport"], "no system call 'teleport'"),
     (["--chdir", ""], "--chdir"),
     (["--keep-fd", "40"], "descriptor 40 is not open"),
     (["--keep-fd", "-1"], "not a descriptor"),

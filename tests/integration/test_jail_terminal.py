@@ -110,6 +110,15 @@ def test_a_background_jail_leaves_the_keyboard_alone(shell):
     shell.type("more\n", "got-more")
 
 
+def test_a_disowned_jail_outlives_its_shell(shell, project):
+    shell.type("$jail -- sh -c 'echo started-$0; until [ -e go ]; do sleep .1; done; sleep .5;"
+               " touch finished' 1 & disown\n", "started-1")
+    os.write(shell.master, b"exit\n")
+    shell.process.wait(host.PATIENCE)
+    (project.path / "go").touch()
+    host.eventually((project.path / "finished").exists)
+
+
 def test_redirections_are_kept(shell, project):
     shell.type("$jail -- sh -c 'test -t 1 && echo error >&2' 2>errors; echo status=$?\n",
                "status=0")

@@ -51,7 +51,8 @@ def measure(bench: Bench) -> None:
         bench.compare(f"{what}, until nothing is left", jobs(finish))
 
     home = bench.scratch / "home"
-    for who, user, switch in ("as root", "0", []), ("rootless", "65534", NOBODY):
+    for who, user in ("as root", 0), ("rootless", 65534):
+        switch = NOBODY if user else []
         race(f"`jail` {who}", switch, ["--strict", *binds, "--tmpfs", "/tmp", "--proc", "/proc"])
         spawn("git", "init", "-q", home / "project")
         spawn("chown", "-R", f"{user}:{user}", home)

@@ -28,6 +28,7 @@ constexpr Flag flags[] = {
     {"keep-fd", 0, "N", "pass on this open descriptor"},
     {"publish", 0, "PORT", "serve the jail's TCP PORT on the host's loopback; or HOST_PORT:PORT"},
     {"host-port", 0, "PORT", "reach this TCP port of the host's loopback; or PORT:JAIL_PORT"},
+    {"allow-syscall", 0, "NAME", "allow one more system call, such as ptrace for a debugger"},
     {"user", 0, "UID[:GID]", "for root: run as this unprivileged user"},
     {"share-net", 0, "", "keep the caller's network"},
     {"egress", 0, "POLICY", "reach only these hosts, as in 'api.example.com *.example.org:443'"},
@@ -62,6 +63,7 @@ JailConfig config_of(const Arguments& arguments) {
     for (const auto& [name, values] : arguments.given()) {
         if (name == "ro-bind") config.add_readonly_bind_mount(values[0], values[1]);
         if (name == "bind") config.add_bind_mount(values[0], values[1]);
+        if (name == "allow-syscall") config.allow_syscall(values[0]);
         if (name == "tmpfs") config.add_tmpfs(values[0]);
         if (name == "proc") config.mounts.push_back({Kind::proc, {}, values[0]});
     }

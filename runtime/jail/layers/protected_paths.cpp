@@ -6,6 +6,7 @@
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/path.hpp"
+#include "runtime/sys/text.hpp"
 
 namespace stockade::jail::layers {
 namespace {
@@ -46,8 +47,14 @@ void protect_from_writing(const Plan& plan, Context& context) {
 }
 
 void mask(const Plan& plan, Context& context) {
+    std::vector<std::string> paths = plan.root->masked_paths;
+    if (plan.root->asks_for_masks) {
+        const std::string more =
+            sys::read_all(context.request(Message::Kind::need_masks, 0), "the paths to mask");
+        for (const std::string_view path : text::words(more, {"\0", 1})) paths.emplace_back(path);
+    }
     Fd null;
-    for_each_existing(plan.root->masked_paths, context, [&](FdRef place) {
+    for_each_existing(paths, context, [&](FdRef place) {
         if (S_ISDIR(sys::status_of(place).st_mode)) {
             if (is_root(context, place)) throw SysError(EINVAL, "mask the root");
             return sys::mount_filesystem(
@@ -82,7 +89,10 @@ constexpr Layer read_only_paths{
     protect_from_writing};
 
 constexpr Layer masked_paths{
-    "masked-paths", [](const Plan& plan) { return plan.root && !plan.root->masked_paths.empty(); },
+    "masked-paths",
+    [](const Plan& plan) {
+        return plan.root && (!plan.root->masked_paths.empty() || plan.root->asks_for_masks);
+    },
     mask};
 
 constexpr Layer root_flags{"root-flags", has_root, finish_root};
