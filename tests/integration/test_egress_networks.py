@@ -152,6 +152,21 @@ def test_a_slow_answer_reaches_a_client_that_has_finished_sending(pod, internet)
         assert receive_all(peer).endswith(b"late")
 
 
+def test_a_reset_is_passed_on_so_that_the_client_can_try_again(pod, internet):
+    def serve(peer):
+        read_until(peer)
+        peer.sendall(b"HTTP/1.1 204 No Content\r\n\r\n")
+        peer.recv(1)  # Closing with the rest of that request unread resets the connection.
+
+    pod.start(f"api.example.com:{PORT}")
+    with serving(internet, PORT, serve), pod.connect("api.example.com", PORT) as peer:
+        peer.sendall(GET)
+        assert read_until(peer).startswith(b"HTTP/1.1 204 ")
+        peer.sendall(GET)
+        with pytest.raises(ConnectionResetError):
+            peer.recv(1)
+
+
 def use_own_dns(pod, internet, answer):
     pod.resolv_conf = f"nameserver {net.OTHER}\n"
     return dns_server(internet.netns, net.OTHER, answer)
@@ -183,6 +198,20 @@ def test_a_late_answer_is_used_if_the_first_leads_nowhere(pod, internet):
         assert pod.get("api.example.com").startswith(OK)
         # The missing IPv6 route is not the error that matters.
         assert "connection refused" in pod.get("api.example.com", 81)
+
+
+def test_a_late_answer_is_used_if_the_first_address_refuses(pod, internet):
+    def answer(name, family):
+        time.sleep(0.3 if family == socket.AF_INET else 0)
+        return [net.PUBLIC if family == socket.AF_INET else net.PUBLIC6]
+
+    closed = """chain in {
+        type filter hook input priority 0
+        meta nfproto ipv6 tcp dport 80 reject with tcp reset
+    }"""
+    with use_own_dns(pod, internet, answer), firewall(internet.netns, closed):
+        pod.start("api.example.com")
+        assert pod.get("api.example.com").startswith(OK)
 
 
 def test_a_dead_address_is_passed_over_and_remembered(pod, internet):

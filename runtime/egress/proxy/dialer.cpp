@@ -11,6 +11,8 @@ namespace {
 // The values that RFC 8305 recommends.
 constexpr int resolution_delay_ms = 50;
 constexpr int attempt_delay_ms = 250;
+// Long enough for a query that was lost to be sent again.
+constexpr int late_answer_ms = 2500;
 
 // These say only that we have no route for one family of addresses.
 bool is_about_our_routes(int failure) {
@@ -80,11 +82,14 @@ Task<std::unique_ptr<TcpStream>> Dialer::dial(Destination destination, int first
             start(*next);
             continue;
         }
+        Deadline wake_at = next != nullptr ? next_attempt_at_ : deadline;
         if (next == nullptr && !is_under_way()) {
-            // A late answer is worth waiting for only if the first one gave nothing to dial.
-            if (lookup->is_complete() || (failure_ != 0 && !is_about_our_routes(failure_))) break;
+            if (lookup->is_complete()) break;
+            // The other answer may never come, so a failure is reported after a while.
+            if (!is_about_our_routes(failure_)) wake_at = lookup->first_address_at + late_answer_ms;
+            if (after_ms(0) >= wake_at) break;
         }
-        co_await pause(next != nullptr ? next_attempt_at_ : deadline);
+        co_await pause(wake_at);
     }
     for (const Attempt& attempt : attempts_) {
         if (attempt.stream) note_failure(attempt, ETIMEDOUT);

@@ -96,11 +96,16 @@ Task<DnsStatus> DnsService::status_of(std::string name) {
         if (std::ranges::none_of(short_names, is_allowed)) log_denial(name, decision);
         co_return DnsStatus::no_such_name;
     }
-    if (short_names.empty() || launch.policies.lists(name)) co_return DnsStatus::ok;
+    if (short_names.empty()) co_return DnsStatus::ok;
+    // The company's proxy and Docker know names that our servers do not.
+    const bool is_proxied = services_.goes_through_company_proxy({name, {}, 443});
+    if ((is_proxied || launch.resolvers.docker) && launch.policies.lists(name)) {
+        co_return DnsStatus::ok;
+    }
 
     // A search must go on past a name that a wildcard allows but that does not exist.
     const DnsStatus status = co_await check_existence(name);
-    if (status == DnsStatus::failure && services_.goes_through_company_proxy({name, {}, 443})) {
+    if (status == DnsStatus::failure && is_proxied) {
         // Only that proxy can resolve names here. A short name with a dot is likely a whole one.
         const bool has_dot = short_names.front().find('.') != std::string_view::npos;
         co_return has_dot ? DnsStatus::no_such_name : DnsStatus::ok;

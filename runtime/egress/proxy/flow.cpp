@@ -122,13 +122,15 @@ Task<> Flow::confirm_tunnel() {
 Task<bool> Flow::inspect() {
     const auto is_required = [&] { return failed_inspection("").verdict == Verdict::deny; };
     if (client_.input.empty()) {
-        const int patience = is_required() ? limits::first_byte_ms : limits::brief_wait_ms;
-        const bool spoke = co_await read_until(client_, after_ms(patience));
-        // Clients open connections that they turn out not to need. On other ports than the web's,
-        // one that has waited this long probably expected a greeting.
+        // Clients open connections ahead of their use, and may turn out not to need them. But on
+        // other ports than the web's, a silent client may be waiting for the server's greeting.
         const bool is_web = destination_.port == 80 || destination_.port == 443;
-        const bool waited = after_ms(0) - started_ >= limits::brief_wait_ms;
-        if (!spoke && (!waited || (is_web && is_required()) || client_.is_aborted())) {
+        const bool is_patient = is_web || is_required();
+        const bool spoke = co_await read_until(
+            client_, after_ms(is_patient ? limits::first_byte_ms : limits::brief_wait_ms));
+        const bool has_waited =
+            after_ms(0) - started_ >= (is_patient ? limits::handshake_ms : limits::brief_wait_ms);
+        if (!spoke && (is_web || !has_waited || client_.is_aborted())) {
             pending_line_.reset();
             co_return false;
         }
@@ -354,7 +356,10 @@ void Flow::recheck() {
 }
 
 void Flow::end() {
-    if (is_connected_ || !event_.decision.passes()) log(false);
+    if (is_busy_ && !is_connected_ && event_.decision.passes()) {
+        event_.error = "the connection ended before the server had answered";
+    }
+    if (is_busy_ || !event_.decision.passes()) log(false);
     if (filter_) filter_->note_status(0);
     pending_line_.reset();
     upstream_.abort();

@@ -143,7 +143,7 @@ Task<bool> HttpRelay::forward_request() {
         bytes = {};
         const bool more = co_await client_.read();
         // A client gives up its upload when the server answers early.
-        if (!more && !owes_response()) co_return false;
+        if (!more && (is_responding_ || state_ != State::awaiting_response)) co_return false;
         if (!more) throw Error("the connection ended inside a request");
     }
     request_.reset();
@@ -169,7 +169,13 @@ Task<bool> HttpRelay::await_next_request() {
 Task<> HttpRelay::return_responses() {
     Stream& server = upstream_->stream();
     for (bool more = true; more;) {
-        if (server.input.empty()) more = co_await server.read();
+        try {
+            if (server.input.empty()) more = co_await server.read();
+        } catch (const Error&) {
+            // Passing on a reset that follows a whole response could destroy the end of that.
+            if (state_ != State::idle || client_.socket().is_aborted()) throw;
+            more = false;
+        }
         // Some servers end a body with a line ending that its length does not count.
         if (state_ == State::idle) skip_empty_lines(server.input);
         if (server.input.empty()) continue;
@@ -196,6 +202,7 @@ Task<bool> HttpRelay::return_response() {
         const int status = response.status();
         const bool is_final = status >= first_final_status || status == switching_protocols;
         if (status == proxy_authentication_required && upstream_->takes_absolute_form()) {
+            owes_response_ = true;
             throw Error("{}", describe_proxy_refusal(status));
         }
         if (is_final && !std::exchange(is_responding_, true)) filter_.note_status(status);

@@ -26,8 +26,9 @@ public:
 
     // Whether the client's input starts with a request for another destination.
     bool has_request_for_another() const;
-    // Whether the client has had no part of a response that it is waiting for.
-    bool owes_response() const { return state_ == State::awaiting_response && !is_responding_; }
+    // Whether the failure is to be explained in a response. Any other resets the connection, as
+    // the server did: a client then knows that it may send its request again.
+    bool owes_response() const { return owes_response_; }
 
 private:
     enum class State {
@@ -54,6 +55,7 @@ private:
     State state_ = State::idle;
     bool response_has_body_ = true;
     bool is_responding_ = false;
+    bool owes_response_ = false;
     bool has_stopped_ = false;  // No more requests are forwarded, and no response is due.
     Timer response_ended_;
     std::string failure_;
