@@ -104,6 +104,12 @@ def test_a_running_container_with_every_annotation(install: Install) -> None:
     assert install.output("c", fetch("api.example.com")).startswith("api.example.com over")
     assert "bad address" in install.output("c", fetch("other.example.net"))
 
+    # The release's proxy has no control socket.
+    refusal = stockade("egress", "allow", container, "other.example.net", check=False)
+    assert refusal.returncode == 1 and "started by an earlier release" in refusal.stderr
+    assert any(line.startswith("stockade_egress_proxy_up{") and line.endswith(" 1")
+               for line in stockade("metrics").stdout.splitlines())
+
     podman("pause", "c")
     assert json.loads(stockade("state", container).stdout)["status"] == "paused"
     podman("unpause", "c")

@@ -126,7 +126,7 @@ std::string read_secret(const Secret& secret) {
     std::string value(text::trim(text::without_byte_order_mark(content)));
     const auto is_control = [](unsigned char letter) { return letter < ' ' || letter == 0x7f; };
     if (value.empty() || std::ranges::any_of(value, is_control)) {
-        throw Error("'{}' must contain one line of text", secret.file);
+        throw Error("'{}' must hold one line of text", secret.file);
     }
     return value;
 }

@@ -7,6 +7,7 @@
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/format_version.hpp"
+#include "runtime/sys/log.hpp"
 
 namespace stockade::egress {
 namespace {
@@ -118,10 +119,17 @@ void MergedLogs::read(const std::vector<std::string>& paths,
                       const std::function<void(const Event&)>& visit) {
     using Entry = std::pair<std::string, LogReader*>;  // With the time of its next event.
     std::priority_queue<Entry, std::vector<Entry>, std::greater<>> queue;
+    // A log that cannot be read hides no other, and is reported once.
+    const auto enqueue = [&](LogReader& reader) {
+        const Event* next = nullptr;
+        if (!log::attempt([&] { next = reader.peek(); })) failed_.insert(&reader);
+        if (next != nullptr) queue.emplace(next->time, &reader);
+        return next != nullptr;
+    };
     // Only the logs that overlap in time have lines in memory at once.
     for (const std::string& path : paths) {
         LogReader& reader = readers_.try_emplace(path, path).first->second;
-        if (const Event* first = reader.peek()) queue.emplace(first->time, &reader);
+        if (!failed_.contains(&reader)) enqueue(reader);
         reader.shrink();
     }
     while (!queue.empty()) {
@@ -129,11 +137,7 @@ void MergedLogs::read(const std::vector<std::string>& paths,
         queue.pop();
         visit(*reader.peek());
         reader.pop();
-        if (const Event* next = reader.peek()) {
-            queue.emplace(next->time, &reader);
-        } else {
-            reader.shrink();
-        }
+        if (!enqueue(reader)) reader.shrink();
     }
 }
 

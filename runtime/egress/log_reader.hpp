@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -46,6 +47,7 @@ public:
 
 private:
     std::map<std::string, LogReader> readers_;
+    std::set<const LogReader*> failed_;
 };
 
 }  // namespace stockade::egress

@@ -165,7 +165,12 @@ TrustFiles::TrustFiles(jail::Plan& plan, const std::vector<std::string>& shared,
     if (value_of(env, apt_variable).find_first_of("\"\n") == std::string::npos) {
         add(apt_variable, apt_file);
     }
-    add(wget_variable, wget_file);
+    // Our file has a copy of the one that it replaces. The workload must not choose that one, since
+    // it could then read any file that Landlock or a mask hides.
+    const std::string_view own_wgetrc = value_of(env, wget_variable);
+    if (own_wgetrc.empty() || own_wgetrc.starts_with(folder_in_container)) {
+        add(wget_variable, wget_file);
+    }
     for (const std::string& variable : variables_) {
         const std::string_view own = value_of(env, name_in(variable));
         // An image that was committed from such a container has our values already.
@@ -183,7 +188,7 @@ std::string TrustFiles::bundle(const ReadInContainer& read) const {
     for (const std::string& variable : replaced_) {
         const std::string_view name = name_in(variable);
         const std::string_view path = value_in(variable);
-        if (name == apt_variable || name == wget_variable || !seen.insert(path).second) continue;
+        if (name == apt_variable || !seen.insert(path).second) continue;
         const auto file = read(path.starts_with('/') ? std::string(path)
                                                      : sys::join_path(working_directory_, path));
         const std::string certificates = file ? certificates_in(file->content) : "";
@@ -202,15 +207,13 @@ void TrustFiles::write(const ReadInContainer& read, const std::vector<std::strin
     std::string certificates = bundle(read);
     std::string ours;
     for (const std::string& path : ca_files) ours += read_ca_file(path);
-    const std::string_view own_wgetrc = value_of(replaced_, wget_variable);
     const auto put = [&](std::string_view file, std::string_view content) {
         write_public_file(prefix_ + std::string(file), content, selinux_label);
     };
     put(bundle_file, certificates + ours);
     put(authority_file, "");
     put(apt_file, apt_settings(value_of(replaced_, apt_variable)));
-    put(wget_file,
-        wget_settings(read(own_wgetrc.empty() ? "/etc/wgetrc" : std::string(own_wgetrc))));
+    put(wget_file, wget_settings(read("/etc/wgetrc")));
 }
 
 void TrustFiles::add_authority(std::string_view certificate) const {

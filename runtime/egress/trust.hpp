@@ -26,8 +26,8 @@ void set_later_variables(jail::Plan& plan, std::vector<std::string> variables,
 // A regular file as the container will see it.
 struct ContainerFile {
     std::string content;
-    // False if it may be a mounted file that the workload cannot read. Then only its certificates
-    // are passed on.
+    // False for a mounted file that a link led to, or that not everyone may read. Then only its
+    // certificates are passed on, since the workload may not be meant to see the rest.
     bool is_public = false;
 };
 using ReadInContainer = std::function<std::optional<ContainerFile>(const std::string& path)>;

@@ -4,6 +4,7 @@ import concurrent.futures
 import json
 import os
 import signal
+import ssl
 
 import pytest
 
@@ -188,6 +189,27 @@ def test_a_secret_follows_its_file(pod, internet, token):
     assert [event["reason"] for event in pod.events() if event["kind"] == "secret"] == [
         "replaced", "revoked", "restored"]
     assert not any(value in str(pod.events()) for value in ("first", "second", "third"))
+
+
+def test_an_open_connection_gets_the_new_value_and_ends_with_the_secret(pod, internet, token):
+    container = pod.start(f"{API} secret=token")
+    placeholder = container.exec("echo $TOKEN").stdout.strip()
+    trust = ssl.create_default_context(cadata=container.exec("cat /dev/stockade/ca.crt").stdout)
+    with trust.wrap_socket(pod.connect(API, 443), server_hostname=API) as peer:
+        def ask():
+            before, answer = len(internet.requests()), b""
+            peer.sendall(f"GET / HTTP/1.1\r\nHost: {API}\r\n"
+                         f"Authorization: {placeholder}\r\n\r\n".encode())
+            while not answer.endswith(b"over HTTP/1.1\n"):
+                answer += peer.recv(4096) or pytest.fail("the connection ended")
+            return eventually(lambda: internet.requests()[before:])[0].split()[-1]
+
+        assert ask() == "first"
+        token.file.write_text("second\n")
+        pod.await_event(kind="secret")
+        assert ask() == "second"
+        token.file.unlink()
+        assert receive_all(peer) == b""
 
 
 def test_set_drops_a_secret_and_brings_it_back_if_it_is_granted(pod, internet, change, runtime,

@@ -133,6 +133,7 @@ def test_all_logs_are_merged_by_time(pod, internet, make_bundle, runtime, backgr
         pods[number % 2].ask(f"n{number}.test")
         pods[number % 2].await_event(name=f"n{number}.test")
     pods[1].container.delete()
+    (runtime.folder / "logs/a-later-release.egress.jsonl").write_text('{"version": 99}\n')
     lines = runtime("egress", "log", "--all", "--format", "json").stdout.splitlines()
     assert [(line["container"], line["name"]) for line in map(json.loads, lines)] == [
         (ids[number % 2], f"n{number}.test") for number in range(6)]

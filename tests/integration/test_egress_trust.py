@@ -94,6 +94,14 @@ def test_only_certificates_are_copied_from_a_file_that_the_workload_cannot_read(
     assert (internet.authority.read_text() in seen) == ("wgetrc" not in way.lower())
 
 
+def test_a_variable_is_no_way_round_a_mask(distrusting):
+    (distrusting.rootfs / "root/hidden").write_text("password\n")
+    distrusting.linux["maskedPaths"] = ["/root/hidden"]
+    distrusting.process["env"] += [f"{name}=/root/hidden"
+                                   for name in ("SSL_CERT_FILE", "SYSTEM_WGETRC", "APT_CONFIG")]
+    assert "password" not in distrusting.output("cat /root/hidden /dev/stockade/*")
+
+
 def test_a_variable_that_cannot_be_carried_over_is_a_warning(distrusting):
     distrusting.process["env"].append("SSL_CERT_FILE=/made/later.pem")
     assert "SSL_CERT_FILE is replaced" in distrusting.run("true").stderr

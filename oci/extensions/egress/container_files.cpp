@@ -52,13 +52,19 @@ std::optional<std::string> follow_one_link(const std::vector<std::string>& folde
     return std::nullopt;
 }
 
+// The part of `path` inside the mount that covers it. Empty for the mount point itself.
+std::string below(const jail::Mount& mount, const std::string& path) {
+    const std::string top = sys::clean_path(mount.destination);
+    return top == "/" ? path : path.substr(top.size());
+}
+
 Fd open_mounted(const jail::Mount& mount, const std::string& path) {
     if (mount.kind != Kind::bind) return {};
-    const std::string below = path.substr(sys::clean_path(mount.destination).size());
+    const std::string rest = below(mount, path);
     // Links in a mounted folder, such as those of a ConfigMap, resolve inside that folder.
     return sys::open_regular_in_root(
-        sys::open_at(FdRef::cwd(), below.empty() ? "/" : mount.source, O_PATH | O_DIRECTORY),
-        below.empty() ? mount.source : below);
+        sys::open_at(FdRef::cwd(), rest.empty() ? "/" : mount.source, O_PATH | O_DIRECTORY),
+        rest.empty() ? mount.source : rest);
 }
 
 std::optional<egress::ContainerFile> read_file(const jail::Root& root, const std::string& path) {
@@ -71,10 +77,11 @@ std::optional<egress::ContainerFile> read_file(const jail::Root& root, const std
             if (!file) return std::nullopt;
             // The files of procfs have no size, and reading one may block.
             const struct stat status = sys::status_of(file);
-            const bool is_whole_mount = *step == sys::clean_path(mount->destination);
-            return egress::ContainerFile{
-                status.st_size == 0 ? "" : sys::read_all(file, path),
-                links == 0 && is_whole_mount && (status.st_mode & S_IROTH) != 0};
+            const auto unfollowed =
+                sys::status_at(FdRef::cwd(), mount->source + below(*mount, *step));
+            const bool is_direct = links == 0 && unfollowed && sys::same_file(*unfollowed, status);
+            return egress::ContainerFile{status.st_size == 0 ? "" : sys::read_all(file, path),
+                                         is_direct && (status.st_mode & S_IROTH) != 0};
         }
         step = follow_one_link(folders, *step);
     }

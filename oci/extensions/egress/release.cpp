@@ -13,18 +13,21 @@ namespace {
 
 using Member = GuardedNetns::Member;
 
-// The container's folder is removed next, and no later command repeats a step. So the warning says
-// what is left for the operator.
+// The container's folder is removed next, and no later command repeats a step. So each is tried
+// twice, in case memory or descriptors were short, and the warning says what is left.
 template <class Action>
 bool step(std::string_view left, const Action& action) {
-    try {
-        action();
-        return true;
-    } catch (const NewerFormat&) {
-        throw;
-    } catch (const Error& error) {
-        log::warn("egress: {}: {}", left, error.what());
-        return false;
+    for (bool is_last = false;; is_last = true) {
+        try {
+            action();
+            return true;
+        } catch (const NewerFormat&) {
+            throw;
+        } catch (const Error& error) {
+            if (!is_last) continue;
+            log::warn("egress: {}: {}", left, error.what());
+            return false;
+        }
     }
 }
 
@@ -96,7 +99,12 @@ void leave(const Container& container, const Membership& membership) {
     }
     const auto is_ours = [&](const Member& each) { return each.id == container.id(); };
     if (!guard || std::erase_if(guard->members, is_ours) == 0) return;
-    std::erase_if(guard->members, [&](const Member& each) { return has_left(root, each, inode); });
+    std::erase_if(guard->members, [&](const Member& each) {
+        bool is_gone = false;
+        step("the proxy stays for container " + each.id,
+             [&] { is_gone = has_left(root, each, inode); });
+        return is_gone;
+    });
     if (!guard->members.empty()) {
         step("the namespace's record still lists the container", [&] { guard->save(root); });
         return;

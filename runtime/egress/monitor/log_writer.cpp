@@ -67,8 +67,7 @@ LogWriter::~LogWriter() {
 void LogWriter::open() {
     file_.reset();
     sys::make_directories(sys::parent_of(path_), 0700);
-    file_ = sys::open_at(FdRef::cwd(), path_, O_RDWR | O_APPEND | O_CREAT | O_NOFOLLOW | O_NONBLOCK,
-                         0600);
+    file_ = sys::open_at(FdRef::cwd(), path_, O_RDWR | O_APPEND | O_CREAT | O_NOFOLLOW, 0600);
     allocated_ = size_ = sys::status_of(file_).st_size;
     ::fallocate(file_.get(), FALLOC_FL_KEEP_SIZE, off_t(size_), reserve_bytes);
     // A crash may have left half a line, which would damage the next one too.
