@@ -66,6 +66,10 @@ bool is_host(std::string_view text) {
     return consists_of(text, ".-");
 }
 
+std::string usual_host(const std::string& host) {
+    return host == "index.docker.io" || host == "registry-1.docker.io" ? "docker.io" : host;
+}
+
 Reference Reference::parse(std::string_view text) {
     const size_t slash = text.find('/');
     Reference reference{.host = text::lower(text.substr(0, slash))};
@@ -79,6 +83,7 @@ Reference Reference::parse(std::string_view text) {
             "docker.io/library/debian:12");
     }
     if (!is_host(reference.host)) throw Error("the registry is not HOST or HOST:PORT");
+    reference.host = usual_host(reference.host);
 
     std::string_view path = text.substr(slash + 1);
     if (const auto digest = cut_suffix(path, '@')) {

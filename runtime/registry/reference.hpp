@@ -31,4 +31,7 @@ bool is_digest(std::string_view text);
 // Whether `text` is a name or an address, with an optional port.
 bool is_host(std::string_view text);
 
+// "docker.io" for Docker Hub's other names, and otherwise `host`.
+std::string usual_host(const std::string& host);
+
 }  // namespace stockade::registry

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/policy/written.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/json_writer.hpp"
 #include "runtime/sys/text.hpp"
@@ -36,9 +37,15 @@ std::string read_pattern(const json::Node& node) {
     }
 }
 
+std::string read_namespace(const json::Node& node) {
+    if (!policy::is_name(node.view())) node.reject(policy::name_rule);
+    return node.string();
+}
+
 PullGrant read_grant(const json::Node& node) {
     node.allow_only({"repository", "namespaces"});
-    PullGrant grant{read_pattern(node.required("repository")), node["namespaces"].strings()};
+    PullGrant grant{read_pattern(node.required("repository")),
+                    node["namespaces"].list(read_namespace)};
     if (node["namespaces"] && grant.namespaces.empty()) {
         node["namespaces"].reject("names no namespace; leave it out to allow all");
     }
@@ -54,6 +61,12 @@ Access Access::read(const json::Node& object) {
 void Access::write(json::Writer& out) const {
     if (!auth_file.empty()) out.field("authFile", auth_file);
     out.key("plainHttp").list(plain_http);
+}
+
+bool Access::lists_plain_http(const std::string& authority) const {
+    return std::ranges::any_of(plain_http, [&](const std::string& each) {
+        return each == authority || each == authority + ":80";
+    });
 }
 
 bool PullGrant::allows(const Reference& reference, std::string_view pod_namespace) const {

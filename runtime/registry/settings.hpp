@@ -17,6 +17,8 @@ namespace stockade::registry {
 struct Access {
     static Access read(const json::Node& object);
     void write(json::Writer& out) const;
+    // `authority` is that of an http:// URL, which leaves out the port 80.
+    bool lists_plain_http(const std::string& authority) const;
 
     std::string auth_file;                // Searched before the engines' files.
     std::vector<std::string> plain_http;  // Hosts besides loopback that may be reached without TLS.

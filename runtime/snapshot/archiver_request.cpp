@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "runtime/sys/file.hpp"
 #include "runtime/sys/format_version.hpp"
 #include "runtime/sys/log.hpp"
 #include "runtime/sys/process.hpp"
@@ -13,6 +14,22 @@ namespace {
 
 constexpr const char* companion = "stockade-snapshot";
 constexpr int request_format = 1;
+
+// Returns the snapshot's id.
+std::string run_pull(const ArchiverRequest& request) {
+    const sys::Outcome outcome =
+        sys::run_program(sys::companion_path(companion), {companion, "pull", request.encode()});
+    // The last line is the snapshot's id, or the error. Any before it are warnings.
+    const auto lines = text::words(outcome.output, "\n");
+    if (lines.empty())
+        throw Error("{} ended with {}", companion, sys::describe_exit(outcome.wait_status));
+    if (outcome.wait_status != 0)
+        throw Error("{}", policy::after(lines.back(), "stockade: ").value_or(lines.back()));
+    for (const std::string_view line : std::span(lines).first(lines.size() - 1)) {
+        log::warn("{}", policy::after(line, "stockade: warning: ").value_or(line));
+    }
+    return std::string(lines.back());
+}
 
 }  // namespace
 
@@ -55,18 +72,15 @@ Chain pull_to_cache(const Store& store, const std::string& reference, const Owne
                     const registry::Access& access) {
     const ArchiverRequest request{
         .store = store.options(), .owners = owners, .reference = reference, .access = access};
-    const sys::Outcome outcome =
-        sys::run_program(sys::companion_path(companion), {companion, "pull", request.encode()});
-    // The last line is the snapshot's id, or the error. Any before it are warnings.
-    const auto lines = text::words(outcome.output, "\n");
-    if (lines.empty())
-        throw Error("{} ended with {}", companion, sys::describe_exit(outcome.wait_status));
-    if (outcome.wait_status != 0)
-        throw Error("{}", policy::after(lines.back(), "stockade: ").value_or(lines.back()));
-    for (const std::string_view line : std::span(lines).first(lines.size() - 1)) {
-        log::warn("{}", policy::after(line, "stockade: warning: ").value_or(line));
+    // Between the companion's exit and our lock, gc or another pull may evict the snapshot.
+    constexpr int attempts = 3;
+    for (int attempt = 0; attempt < attempts; ++attempt) {
+        const std::string id = run_pull(request);
+        const Store::Lock lock(store);
+        if (sys::status_at(store.folder(), "layers/" + id)) return store.chain(id);
     }
-    return store.chain(std::string(lines.back()));
+    throw Error("{}: evicted after each of {} pulls; snapshots.maxBytes may be too small",
+                reference, attempts);
 }
 
 }  // namespace stockade::snapshot

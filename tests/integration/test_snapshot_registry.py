@@ -4,16 +4,18 @@ import base64
 import json
 import os
 import random
+import shlex
 import shutil
 import signal
 import subprocess
+import threading
 import time
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
-from harness import eventually
+from harness import RUNTIME, eventually
 from harness.bundle import new_id
-from harness.registry_front import Front
+from harness.registry_front import FlakyRelay, Front
 from harness.snapshots import Snapshots, archive, entry
 
 from conformance.support import registry as registries
@@ -189,7 +191,11 @@ def test_a_login_is_found_where_podman_and_docker_keep_it(node, secure, runtime)
                 f"https://{secure.host}/v1/").replace("{", "{\r\n")),
             (".docker/config.json", json.dumps({"credHelpers": {secure.host: "test"}})),
             (".docker/config.json", json.dumps({"auths": {secure.host: {}},
-                                                "credsStore": "test"}))]:
+                                                "credsStore": "test"})),
+            (".docker/config.json", json.dumps({"credsStore": "test"})),
+            (".docker/config.json", json.dumps({**json.loads(good), "credsStore": "absent",
+                                                "credHelpers": {secure.host: ""}})),
+            (".docker/config.json", good.replace("Y2k6", "Y2k6\\n"))]:
         (home / place).parent.mkdir(parents=True, exist_ok=True)
         (home / place).write_text(content)
         node("push", "s", name)
@@ -201,6 +207,31 @@ def test_a_login_is_found_where_podman_and_docker_keep_it(node, secure, runtime)
     node.refuses("push", "s", name, saying=["401", str(config)])
     node.configure(authFile=str(secure.auth_file))
     node("push", "s", name)
+
+
+def test_a_failing_credential_helper_shows_no_login(node, secure, runtime):
+    helper, config = runtime.folder / "docker-credential-test", runtime.folder / "auth.json"
+    helper.write_text("""#!/bin/sh\necho locked; echo '{"Secret": "hunter2"}'; exit 1\n""")
+    helper.chmod(0o755)
+    runtime.env["PATH"] += f":{runtime.folder}"
+    runtime.env["REGISTRY_AUTH_FILE"] = str(config)
+    config.write_text(json.dumps({"credHelpers": {secure.host: "test"}}))
+    result = node("pull", repository(secure), "copy", check=False)
+    result.assert_refused("docker-credential-test", "locked")
+    assert "hunter2" not in result.stderr
+    # A store that has no entry for the registry is not needed, so the request goes on without it.
+    config.write_text(json.dumps({"credsStore": "test"}))
+    assert "podman login" in node("pull", repository(secure), "copy", check=False).stderr
+
+
+def test_a_lost_handshake_on_loopback_is_tried_again_with_tls(node, secure):
+    node.make("s", "touch /f")
+    with FlakyRelay(secure.host) as relay:
+        shutil.copytree(secure.certificate.parent, f"/etc/containers/certs.d/{relay.host}")
+        auth_file = node.runtime.folder / "auth.json"
+        auth_file.write_text(registries.auth_file_text(relay.host))
+        node.configure(authFile=str(auth_file))
+        node("push", "s", repository(relay))
 
 
 def test_an_unknown_authority_is_refused(node, secure):
@@ -260,6 +291,35 @@ def test_tokens_are_renewed_and_go_to_the_registry_alone(node, front, runtime, k
     assert scopes == {f"repository:{name.partition('/')[2]}:{each}"
                       for each in ("pull", "pull,push")}
     assert [headers["Authorization"] for _, headers, _ in storage.take("GET")] == [None, None]
+
+
+def test_a_token_has_the_scope_that_a_proxy_demands(node, front):
+    name, asked = repository(front), []
+    own, mirrored = f"repository:{name.partition('/')[2]}", "repository:mirror/deps:pull"
+
+    def interfere(each):
+        if each.path.startswith("/token"):
+            asked.append(parse_qs(urlsplit(each.path).query, keep_blank_values=True))
+            return each.answer(200, {}, b'{"token": "t"}')
+        return "Authorization" not in each.headers and each.answer(401, {
+            "WWW-Authenticate": f'Bearer realm="/token",scope="{own}:pull {mirrored}"'})
+
+    front.interfere = interfere
+    node.make_large("s", 1)
+    node("push", "s", name)
+    assert asked == [{"scope": [f"{own}:pull,push", mirrored]}]
+
+
+def test_an_identity_token_follows_no_redirect_to_another_server(node, front, runtime):
+    auth_file = runtime.folder / "auth.json"
+    auth_file.write_text(json.dumps({"auths": {front.host: {"identitytoken": "secret"}}}))
+    node.configure(authFile=str(auth_file))
+    with Front(front.upstream) as other:
+        front.interfere = lambda each: (
+            each.answer(307, {"Location": f"http://{other.host}/token"}) if each.path == "/token"
+            else each.answer(401, {"WWW-Authenticate": 'Bearer realm="/token"'}))
+        node.refuses("pull", repository(front), "copy", saying=[other.host, "identity token"])
+    assert other.requests == []
 
 
 @pytest.mark.parametrize("ranges", [True, False], ids=["ranges", "no ranges"])
@@ -372,6 +432,14 @@ def test_fifty_containers_cause_one_download(node, bundle, front, runtime):
     assert front.requests == []
 
 
+def test_the_pushing_node_needs_no_network_for_the_digest(node, front):
+    node.make_large("s", 1)
+    by_digest = node("push", "s", repository(front)).stdout.strip()
+    front.requests.clear()
+    assert node("pull", by_digest, "again").stdout.strip() == node.inspect("s")["id"]
+    assert front.requests == []
+
+
 def test_a_restart_keeps_the_snapshot_that_its_tag_named(node, front):
     name, id = repository(front), new_id()
     for word in "old", "new":
@@ -395,3 +463,47 @@ def test_pulled_layers_count_towards_the_limit_and_are_evicted(node, front):
     user.delete()
     assert node.output(second, "wc -c </data") == str(3 * MIB)
     assert len(node.contents("layers")) == 1
+
+
+def test_a_stalled_download_delays_no_save(node, front, runtime):
+    name, content = repository(front), node.make_large("s")
+    node("push", "s", name)
+    node.move(max_bytes=2 * MIB)
+    node.refuses("pull", name, "copy", saying=["3.0 MiB", "maxBytes"])
+    node.move(max_bytes=5 * MIB)
+    stalled, resumed = threading.Event(), threading.Event()
+
+    def interfere(each):
+        answer = each.ask_registry()
+        if len(answer[2]) > MIB:
+            stalled.set()
+            resumed.wait()
+        return each.answer(*answer)
+
+    front.interfere = interfere
+    pull = runtime.popen("snapshot", "pull", name, "copy", stdout=subprocess.DEVNULL)
+    try:
+        eventually(stalled.is_set, "the download")
+        node.make("other", "touch /f")
+        assert pull.poll() is None
+    finally:
+        resumed.set()
+    assert pull.wait() == 0 and node.data("copy") == content
+
+
+def test_a_snapshot_that_is_evicted_before_its_container_starts_is_pulled_again(node, front,
+                                                                                runtime):
+    name = repository(front)
+    node.make("s", "echo shared >/f")
+    node("push", "s", name)
+    node.move(pull=[{"repository": name}])
+    # The runtime finds its companion beside itself. This one runs gc after its first pull.
+    real, folder = RUNTIME.with_name("stockade-snapshot"), runtime.folder / "bin"
+    folder.mkdir()
+    gc = shlex.join(map(str, runtime.argv("snapshot", "gc")))
+    (folder / real.name).write_text(
+        f'#!/bin/sh\n{real} "$@" || exit\n[ -e {folder}/gc ] || {gc} >{folder}/gc\n')
+    (folder / real.name).chmod(0o755)
+    runtime.program = shutil.copy(RUNTIME, folder)
+    assert node.output(name, "cat /f") == "shared"
+    assert "removed 1 layer" in (folder / "gc").read_text()

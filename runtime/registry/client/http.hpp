@@ -35,6 +35,7 @@ struct Request {
     std::string url;
     std::vector<std::string> headers;
     std::string body;
+    bool body_is_secret = false;
     Source source;  // In place of `body`. It can be sent only once.
     // Takes the body of a successful response, in place of Response::body.
     std::function<void(long status, std::string_view)> sink;

@@ -6,6 +6,7 @@
 
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/json_reader.hpp"
+#include "runtime/sys/log.hpp"
 #include "runtime/sys/process.hpp"
 #include "runtime/sys/self.hpp"
 #include "runtime/sys/text.hpp"
@@ -60,7 +61,7 @@ std::string scope_of_key(const std::string& key) {
         scope = scope.substr(0, scope.find('/'));
     }
     if (scope.ends_with('/')) scope.pop_back();
-    return scope == "index.docker.io" || scope == "registry-1.docker.io" ? "docker.io" : scope;
+    return usual_host(scope);
 }
 
 // The member whose key is the longest prefix of the repository's name.
@@ -85,8 +86,11 @@ std::optional<Login> ask_helper(const json::Node& helper, const std::string& hos
     if (outcome.wait_status != 0) {
         // The helpers' protocol has no other sign for this than these words.
         if (outcome.output.find("credentials not found") != std::string::npos) return std::nullopt;
+        // A helper may fail after it has printed the login, and this error can reach a pod's
+        // events.
+        const std::string message = outcome.output.substr(0, outcome.output.find('{'));
         throw Error("{} ended with {}: {}", name, sys::describe_exit(outcome.wait_status),
-                    text::printable(text::trim(outcome.output)));
+                    text::printable(text::trim(message)));
     }
     // The output includes the helper's warnings, on lines of their own.
     const size_t start = std::min(outcome.output.find('{'), outcome.output.size());
@@ -100,25 +104,35 @@ std::optional<Login> ask_helper(const json::Node& helper, const std::string& hos
     return Login{.basic = encode_basic(user, secret), .origin = name};
 }
 
+std::optional<Login> read_entry(const json::Node& entry, const std::string& path) {
+    // `base64` breaks a long value into lines, which Podman and Docker accept.
+    Login login{text::join(text::words(entry["auth"].view()), ""), entry["identitytoken"].string(),
+                path};
+    // The pull secrets of Kubernetes may have these instead.
+    if (login.basic.empty() && entry["username"]) {
+        login.basic = encode_basic(entry["username"].view(), entry["password"].view());
+    }
+    if (login.basic.empty() && login.identity_token.empty()) return std::nullopt;
+    return login;
+}
+
 std::optional<Login> search_file(const std::string& path, const Reference& reference) {
     const std::string content = sys::read_file(FdRef::cwd(), path);
     if (text::trim(content).empty()) return std::nullopt;
     const json::Document document(content, path);
     const json::Node root = document.root();
-    if (const auto helper = best_entry(root["credHelpers"], reference))
-        return ask_helper(*helper, reference.host);
+    // An empty helper's name exempts its registry from credsStore.
+    const auto helper = best_entry(root["credHelpers"], reference);
+    if (helper && !helper->view().empty()) return ask_helper(*helper, reference.host);
     const auto entry = best_entry(root["auths"], reference);
-    if (!entry) return std::nullopt;
-    Login login{std::string(text::trim((*entry)["auth"].view())),
-                (*entry)["identitytoken"].string(), path};
-    // The pull secrets of Kubernetes may have these instead.
-    if (login.basic.empty() && (*entry)["username"]) {
-        login.basic = encode_basic((*entry)["username"].view(), (*entry)["password"].view());
-    }
-    if (!login.basic.empty() || !login.identity_token.empty()) return login;
+    std::optional<Login> login = entry ? read_entry(*entry, path) : std::nullopt;
+    const json::Node store = root["credsStore"];
+    if (login || helper || store.view().empty()) return login;
     // `docker login` leaves an empty entry for a login that its store keeps.
-    if (root["credsStore"].view().empty()) return std::nullopt;
-    return ask_helper(root["credsStore"], reference.host);
+    if (entry) return ask_helper(store, reference.host);
+    // A store such as ecr-login needs no entry. Its failure must not stop an anonymous pull.
+    log::attempt([&] { login = ask_helper(store, reference.host); });
+    return login;
 }
 
 }  // namespace

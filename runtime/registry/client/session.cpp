@@ -9,6 +9,7 @@
 namespace stockade::registry {
 namespace {
 
+constexpr long bad_request = 400;
 constexpr long unauthorized = 401;
 constexpr long forbidden = 403;
 constexpr long redirect_statuses[] = {301, 302, 303, 307, 308};
@@ -44,6 +45,16 @@ Challenge best_challenge(const Response& denial) {
         if (each.scheme == "basic") best = std::move(each);
     }
     return best;
+}
+
+// A proxy may know the repository by another name, which its challenge gives. A scope is
+// "TYPE:NAME:ACTIONS", and ours for the same name already has all the actions that we need.
+std::vector<std::string> with_demanded(std::vector<std::string> scopes, std::string_view demanded) {
+    const auto resource = [](std::string_view scope) { return scope.substr(0, scope.rfind(':')); };
+    for (const std::string_view scope : text::words(demanded)) {
+        if (std::ranges::count(scopes, resource(scope), resource) == 0) scopes.emplace_back(scope);
+    }
+    return scopes;
 }
 
 void throw_if_busy(const Response& response) {
@@ -92,6 +103,8 @@ void Session::connect() {
         }
         chosen = plain;
         probe = http_.send({.url = plain.text});
+        // A TLS server answers plain HTTP like this, so the failure above had another cause.
+        if (probe.status == bad_request) throw;
     }
     throw_if_busy(probe);
     base_ = Url::resolve(chosen.text, reference_.repository + "/");
@@ -99,11 +112,10 @@ void Session::connect() {
 
 // A registry elsewhere must not be able to point us at this machine's own services.
 bool Session::allows_plain_http(const Url& url) const {
-    return (url.is_loopback() && base_.is_loopback()) ||
-           std::ranges::count(access_.plain_http, url.authority) > 0;
+    return (url.is_loopback() && base_.is_loopback()) || access_.lists_plain_http(url.authority);
 }
 
-// The Authorization header of `request` goes only to the server that it was meant for.
+// A login or token in `request` goes only to the server that it was meant for.
 Response Session::follow(Request request) {
     const Url first = Url::parse(request.url);
     for (int redirects = 0; redirects <= max_redirects; ++redirects) {
@@ -115,6 +127,10 @@ Response Session::follow(Request request) {
                 url.authority);
         }
         if (url.scheme != first.scheme || url.authority != first.authority) {
+            if (request.body_is_secret) {
+                throw Error("{} redirects us to {}, which must not get the identity token",
+                            first.authority, url.authority);
+            }
             std::erase_if(request.headers, [](const std::string& each) {
                 return each.starts_with("Authorization:");
             });
@@ -131,16 +147,20 @@ Response Session::follow(Request request) {
 std::string Session::fetch_token(Challenge& challenge) {
     const std::string& realm = challenge.parameters["realm"];
     if (realm.empty()) throw Error("the registry asks for a token, but names no server for it");
-    std::vector<std::string> fields{parameter("service", challenge.parameters["service"])};
+    std::vector<std::string> fields;
+    if (const std::string& service = challenge.parameters["service"]; !service.empty())
+        fields.push_back(parameter("service", service));
+    const std::vector<std::string> scopes = with_demanded(scopes_, challenge.parameters["scope"]);
     Request request{.url = Url::resolve(base_.text, realm).text};
     if (login_ && !login_->identity_token.empty()) {
         fields.insert(fields.end(), {"grant_type=refresh_token", "client_id=stockade",
                                      parameter("refresh_token", login_->identity_token),
-                                     parameter("scope", text::join(scopes_, " "))});
+                                     parameter("scope", text::join(scopes, " "))});
         request.method = "POST";
         request.body = text::join(fields, "&");
+        request.body_is_secret = true;
     } else {
-        for (const std::string& scope : scopes_) fields.push_back(parameter("scope", scope));
+        for (const std::string& scope : scopes) fields.push_back(parameter("scope", scope));
         request.url += (realm.find('?') == std::string::npos ? "?" : "&") + text::join(fields, "&");
         if (login_) request.headers.push_back("Authorization: Basic " + login_->basic);
     }

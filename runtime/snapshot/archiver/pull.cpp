@@ -17,8 +17,8 @@ namespace {
 using registry::Descriptor;
 using registry::Repository;
 
-// Waits for whoever fetches the same key. Each key locks one byte of a file that stays empty, so
-// there are no lock files to clear away.
+// Waits for any other pull of the same key. Each key locks one byte of a file that stays empty, so
+// there are no lock files to remove.
 Fd lock_download(const Store& store, const std::string& key) {
     constexpr size_t digits_of_offset = 15;
     Fd file = sys::open_at(store.folder(), "downloads.lock", O_RDWR | O_CREAT, 0600);
@@ -45,9 +45,34 @@ std::span<const Descriptor> snapshot_blobs(const registry::Manifest& manifest) {
     return std::span(manifest.layers).last(count);
 }
 
+void download_to(FdRef file, Repository& repository, const Descriptor& blob) {
+    Progress progress("pulling", [&] { return blob.size; });
+    std::uint64_t received = 0;
+    repository.download(blob, [&](std::string_view bytes) {
+        sys::write_all(file, bytes, "the download");
+        progress.reach(received += bytes.size());
+    });
+}
+
+// With maxBytes, an import holds a lock that every save waits for, also the one at `delete`. A slow
+// registry must not delay those, so the import starts only once the blob is here.
+Chain download_then_unpack(const Store& store, Repository& repository, const Descriptor& blob,
+                           LayerImport request) {
+    const std::uint64_t limit = store.options().max_bytes.value();
+    if (blob.size > limit) {
+        throw Error("{} has {}, and snapshots.maxBytes is {}", blob.digest,
+                    describe_size(blob.size), describe_size(limit));
+    }
+    const Fd file = sys::open_at(store.folder(), "tmp", O_TMPFILE | O_RDWR, 0600);
+    download_to(file, repository, blob);
+    sys::check(::lseek(file.get(), 0, SEEK_SET), "rewind the download");
+    request.shows_progress = true;
+    return in_context(blob.digest, [&] { return import_layer(store, file, request); });
+}
+
 // A child unpacks the blob as it arrives, and publishes it only once we have checked the digest.
-Chain fetch_layer(const Store& store, Repository& repository, const Descriptor& blob,
-                  LayerImport request) {
+Chain unpack_while_downloading(const Store& store, Repository& repository, const Descriptor& blob,
+                               LayerImport request) {
     sys::Pipe content = make_wide_pipe();
     sys::Pipe verdict = sys::make_pipe();
     sys::ChildTask importer([&](FdRef) {
@@ -59,7 +84,7 @@ Chain fetch_layer(const Store& store, Repository& repository, const Descriptor& 
         };
         Chain chain = import_layer(store, content.reader, request);
         sys::ChildTask::Result result{chain.layers[0].id};
-        // Its lock keeps gc away until we have our own.
+        // This lock stops gc from removing the snapshot layer before the parent has locked it.
         result.descriptors.push_back(std::move(chain.lock));
         return result;
     });
@@ -68,13 +93,8 @@ Chain fetch_layer(const Store& store, Repository& repository, const Descriptor& 
         // Both close before anything waits for the child.
         const Fd writer = std::move(content.writer);
         const Fd approval = std::move(verdict.writer);
-        Progress progress("pulling", [&] { return blob.size; });
-        std::uint64_t received = 0;
         try {
-            repository.download(blob, [&](std::string_view bytes) {
-                sys::write_all(writer, bytes, "the importer");
-                progress.reach(received += bytes.size());
-            });
+            download_to(writer, repository, blob);
             sys::write_all(approval, "1", "the importer");
         } catch (const SysError& error) {
             // The child has stopped reading, and its own error says why.
@@ -92,6 +112,8 @@ Chain fetch_missing(const Store& store, Repository& repository, const Owners& ow
     std::optional<Chain> chain;
     while (present > 0 && !(chain = store.find_cached(keys[present - 1]))) --present;
 
+    const auto fetch_layer =
+        store.options().max_bytes ? download_then_unpack : unpack_while_downloading;
     std::vector<std::string> diff_ids;
     for (size_t i = present; i < blobs.size(); ++i) {
         const Fd lock = lock_download(store, keys[i]);

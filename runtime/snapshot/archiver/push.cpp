@@ -27,9 +27,9 @@ size_t read_some(FdRef file, std::span<char> buffer) {
 }
 
 // A child process that writes a snapshot layer's blob while we send it.
-class Exporter {
+class BlobProducer {
 public:
-    Exporter(const Store& store, const Layer& layer, Compression compression) {
+    BlobProducer(const Store& store, const Layer& layer, Compression compression) {
         sys::Pipe pipe = make_wide_pipe();
         task_.emplace([&](FdRef) {
             pipe.reader.reset();
@@ -62,11 +62,11 @@ KnownBlob upload_layer(const Store& store, const Layer& layer, Compression compr
                        Repository& repository) {
     // The compressed size is known only at the end.
     Progress progress("pushing", [] { return 0; });
-    std::optional<Exporter> exporter;
+    std::optional<BlobProducer> producer;
     Descriptor blob = repository.upload([&] {
-        exporter.emplace(store, layer, compression);
+        producer.emplace(store, layer, compression);
         return [&, sent = std::uint64_t{0}](std::span<char> buffer) mutable {
-            const size_t size = exporter->read(buffer);
+            const size_t size = producer->read(buffer);
             progress.reach(sent += size);
             return size;
         };
@@ -74,7 +74,7 @@ KnownBlob upload_layer(const Store& store, const Layer& layer, Compression compr
     blob.media_type =
         compression == Compression::gzip ? media_type::gzip_layer : media_type::zstd_layer;
     blob.is_snapshot_layer = true;
-    return {std::move(blob), exporter->diff_id()};
+    return {std::move(blob), producer->diff_id()};
 }
 
 // zstd is many times faster, but only gzip works with every engine.
@@ -140,12 +140,13 @@ Descriptor send_config(const std::string& text, Repository& repository) {
 
 // A later pull of this snapshot or of a child then need not fetch what came from here.
 void remember(const Store& store, const std::vector<Layer>& layers,
-              std::span<const Descriptor> blobs) {
+              std::span<const Descriptor> blobs, const std::string& manifest_key) {
     const std::vector<std::string> keys = cache_keys(blobs, layers[0].owners);
     for (size_t i = 0; i < layers.size(); ++i) {
         // Memory does not travel, and a reference must mean the same on every node.
         if (!layers[i].has_memory) store.cache(keys[i], layers[i].id);
     }
+    if (!layers.back().has_memory) store.cache(manifest_key, layers.back().id);
 }
 
 }  // namespace
@@ -176,8 +177,10 @@ std::string push(const Store& store, const std::string& name, const registry::Re
     }
     manifest.config = send_config(registry::extend_config(base_config, added), repository);
     std::string digest = repository.put_manifest(manifest);
-    log::attempt(
-        [&] { remember(store, lowest_first, std::span(manifest.layers).last(added.size())); });
+    log::attempt([&] {
+        remember(store, lowest_first, std::span(manifest.layers).last(added.size()),
+                 cache_key(target.name(), digest, chain.layers[0].owners));
+    });
     return digest;
 }
 

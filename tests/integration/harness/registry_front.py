@@ -1,6 +1,10 @@
-"""A server in front of a real registry, which records requests and can misbehave."""
+"""Servers in front of a real registry, which record requests and can misbehave."""
 
+import contextlib
 import http.client
+import select
+import socket
+import socketserver
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -76,3 +80,28 @@ class Front(ThreadingHTTPServer):
         found = [each[1:] for each in self.requests if each[0] == method and part in each[1]]
         self.requests.clear()
         return found
+
+
+class FlakyRelay(socketserver.ThreadingTCPServer):
+    """Closes its first connection, and passes the bytes of the others on."""
+    daemon_threads = True
+
+    def __init__(self, upstream):
+        super().__init__(("127.0.0.1", 0), None)
+        self.upstream = upstream.split(":")
+        self.host = f"127.0.0.1:{self.server_address[1]}"
+        self.connections = 0
+        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def finish_request(self, client, _):
+        self.connections += 1
+        if self.connections == 1:
+            return
+        with socket.create_connection(self.upstream) as server, contextlib.suppress(OSError):
+            other = {client: server, server: client}
+            while data := (ready := select.select(list(other), [], [])[0][0]).recv(1 << 16):
+                other[ready].sendall(data)

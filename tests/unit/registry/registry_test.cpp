@@ -30,6 +30,7 @@ BOOST_AUTO_TEST_CASE(a_reference_has_one_spelling) {
         {"localhost/a/b__c:V1.2", "localhost/a/b__c:V1.2"},
         {"[::1]:5000/a:1", "[::1]:5000/a:1"},
         {"docker.io/debian:12", "docker.io/library/debian:12"},
+        {"index.docker.io/debian:12", "docker.io/library/debian:12"},
         {"r:5000/a@" + digest, "r:5000/a@" + digest},
         {"r.example/a:1@" + digest, "r.example/a:1@" + digest},
     };
@@ -80,6 +81,8 @@ BOOST_AUTO_TEST_CASE(a_mistake_in_the_settings_names_its_field) {
         {R"({"pull": [{"repository": "r.example/a*"}]})", "pull[0].repository: a repository"},
         {R"({"pull": [{"repository": "*"}]})", "name the registry"},
         {R"({"pull": [{"repository": "r.example/*", "namespaces": []}]})", "names no namespace"},
+        {R"({"pull": [{"repository": "r.example/*", "namespaces": ["ci, dev"]}]})",
+         "namespaces[0]: a name is"},
         {R"({"plainHttp": ["http://r.example"]})", "plainHttp[0]: expected HOST"},
         {R"({"authFile": "auth.json"})", "authFile: must be an absolute path"},
     };
@@ -87,6 +90,12 @@ BOOST_AUTO_TEST_CASE(a_mistake_in_the_settings_names_its_field) {
         check_refusal(test::error_of([&] { settings(each.first); }), each.second);
     BOOST_CHECK_EQUAL(settings(R"({"pull": [{"repository": "docker.io/*"}]})").pull[0].repository,
                       "docker.io/*");
+}
+
+BOOST_AUTO_TEST_CASE(plain_http_may_be_listed_with_its_usual_port) {
+    const registry::Access access = settings(R"({"plainHttp": ["r.example:80"]})").access;
+    BOOST_CHECK(access.lists_plain_http(registry::Url::parse("http://r.example:80/").authority));
+    BOOST_CHECK(!access.lists_plain_http(registry::Url::parse("http://r.example:81/").authority));
 }
 
 BOOST_AUTO_TEST_CASE(a_challenge_may_quote_its_values) {
