@@ -32,11 +32,14 @@ def test_the_guide(podman: Podman, debian_image: str, runtime: Path, tmp_path: P
         finally:
             shutil.rmtree("/etc/stockade", ignore_errors=True)
         print(said.stdout, said.stderr)
-        assert outside.requests() == [f"https {API} /user Bearer {TOKEN}"] * 6
+        assert outside.requests() == [f"https {API} /user Bearer {TOKEN}"] * 7
         assert set(outside.questions()) == {API}
 
     for check in "landlock", "egress", "snapshots", "operator-config", "podman":
         assert re.search(rf"^{check} +ok ", said.stdout, re.M)
+    assert "could not delete" in said.stdout
+    assert (tmp_path / "project/user.json").read_text() == "{}\n"
+    assert re.search(r" read_file +/etc/shadow +ro:/etc", said.stdout)
     assert said.stdout.count("built and ran") == 6
     assert "my token is stockade-placeholder-" in said.stdout and TOKEN not in said.stdout
     assert "could not read /etc/shadow" in said.stdout and "could not call home" in said.stdout

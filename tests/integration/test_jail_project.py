@@ -218,6 +218,16 @@ class TestGit:
         warning, = result.stderr.splitlines()
         assert result.stdout == "refused\n" and "'.vscode' was made" in warning
 
+    def test_hooks_are_protected_in_a_copy_on_write_project_too(self, project):
+        store = project.home / "store"
+        project.runtime.set_operator_config({"snapshots": {"enabled": True, "store": str(store)}})
+        project(f"{PAYLOAD}; cp payload .git/hooks/pre-commit; git add payload;"
+                f"{GIT} commit -qm inside", "--snapshot", "volume=. save-on-exit=try")
+        assert project.outside("git log --format=%s") == "first"
+        project.runtime("snapshot", "apply", "try", ".", ".", cwd=project.path)
+        assert project.outside("git log --format=%s").split() == ["inside", "first"]
+        assert not self.ran_outside(project) and not (project.path / ".git/commondir").exists()
+
     def test_a_project_that_became_a_bare_repository_is_named(self, project):
         assert "'HEAD' was made" in project("cp -r .git/* .; rm .git/HEAD").stderr
 
