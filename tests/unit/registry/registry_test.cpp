@@ -136,3 +136,20 @@ BOOST_AUTO_TEST_CASE(a_config_keeps_its_bases_settings) {
         registry::extend_config(base + R"(,"history":[{}]})", {{"b", "t"}}),
         start + R"(,"history":[{},{"created":"t","created_by":"stockade snapshot save"}]})");
 }
+
+// Registries keep this text, so every later release must read it.
+BOOST_AUTO_TEST_CASE(a_pushed_manifest_of_format_1_is_read_and_a_later_one_refused) {
+    const auto manifest = [](const char* format) {
+        return fmt::format(
+            R"({{"schemaVersion":2,"mediaType":"application/vnd.oci.image.manifest.v1+json",)"
+            R"("config":{{"mediaType":"application/vnd.oci.image.config.v1+json","digest":"{0}",)"
+            R"("size":2}},"layers":[{{"mediaType":"application/vnd.oci.image.layer.v1.tar+zstd",)"
+            R"("digest":"{0}","size":3,"annotations":{{"io.stockade.snapshot.layer":"{1}"}}}}]}})",
+            digest, format);
+    };
+    const auto read = registry::Manifest::read(manifest("1"));
+    BOOST_CHECK(read.layers.at(0).is_snapshot_layer);
+    BOOST_CHECK_EQUAL(read.text(), manifest("1"));
+    check_refusal(test::error_of([&] { registry::Manifest::read(manifest("2")); }),
+                  "a later release");
+}
