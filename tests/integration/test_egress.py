@@ -202,8 +202,8 @@ def test_audit_mode_drafts_a_policy_that_replays_the_run(pod, runtime):
     assert "hello first" in learned
     assert {event["verdict"] for event in events(runtime, "learner")} == {"audit"}
     draft = runtime("egress", "suggest", "learner").stdout.strip()
-    assert draft == ("10.9.0.10:80 203.0.113.11:80 api.example.com:443 private.example.org:80 "
-                     "tcp:www.example.org:2222")
+    assert draft == ("203.0.113.11:80 api.example.com:443 private.example.org:80 "
+                     "private:10.9.0.0/24 tcp:www.example.org:2222")
     bundle.annotations[KEY] = draft
     assert bundle.run(job).stdout == learned
 

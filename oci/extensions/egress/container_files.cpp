@@ -5,6 +5,7 @@
 #include "runtime/snapshot/tree.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/json_reader.hpp"
 #include "runtime/sys/log.hpp"
 #include "runtime/sys/path.hpp"
 
@@ -93,6 +94,23 @@ std::optional<egress::ContainerFile> read_file(const jail::Root& root, const std
     return egress::ContainerFile{sys::read_all(file, path), true};
 }
 
+// Docker runs its resolver only on networks that a user has made. It writes that into resolv.conf
+// after we have read the file, but keeps the container's settings in the same folder.
+bool gets_dockers_resolver(const std::string& resolv_conf) {
+    const std::string path = sys::join_path(sys::parent_of(resolv_conf), "hostconfig.json");
+    try {
+        const Fd file = sys::open_regular_in_root(sys::open_directory(FdRef::cwd(), "/"), path);
+        if (!file) return false;
+        const json::Document settings(sys::read_all(file, path), path);
+        const std::string network = settings.root()["NetworkMode"].string();
+        constexpr std::string_view built_in[] = {"", "default", "bridge", "host", "none"};
+        return std::ranges::count(built_in, network) == 0 && !network.starts_with("container:");
+    } catch (const Error& error) {
+        log::debug("{}", error.what());
+        return false;
+    }
+}
+
 }  // namespace
 
 std::optional<egress::ContainerFile> read_in_root(const jail::Root& root, const std::string& path) {
@@ -112,7 +130,9 @@ std::string mounted_resolv_conf(const jail::Root& root) {
     const jail::Mount* mount = covering_mount(root, path);
     if (mount == nullptr || mount->destination != path) return {};
     const Fd file = open_mounted(*mount, path);
-    return file ? sys::read_all(file, mount->source) : "";
+    if (!file) return {};
+    return sys::read_all(file, mount->source) +
+           (gets_dockers_resolver(mount->source) ? "\nnameserver 127.0.0.11\n" : "");
 }
 
 }  // namespace stockade::oci
