@@ -17,7 +17,7 @@ from conformance.support.shell import IN_LANE, run
 
 PROJECT = Path(__file__).resolve().parent.parent
 # Each has a script in images/, and a fixture.
-IMAGES = ["conda", "debian", "docker", "guest", "release", "systemd", "trixie"]
+IMAGES = ["conda", "debian", "docker", "guest", "kernel", "release", "systemd", "trixie"]
 SCRATCH = pytest.StashKey[Path]()
 
 
@@ -85,7 +85,8 @@ def runtime(scratch: Path) -> Path:
     for program in (built, *built.parent.glob("stockade-*"),
                     *built.parent.parent.glob("libexec/stockade/*")):
         shutil.copy(program, folder)
-    (folder / "stockade.strict").symlink_to(built.name)
+    for name in "strict", "vm":
+        (folder / f"stockade.{name}").symlink_to(built.name)
     for peer in "runc", "crun":
         for place in engines.SEARCH_PATH.split(":"):
             if (Path(place) / peer).exists():
@@ -147,6 +148,12 @@ def debian() -> Path:
 @pytest.fixture(scope="session")
 def conda() -> Path:
     return images.location("conda")
+
+
+@pytest.fixture(scope="session")
+def kernel() -> Path:
+    """The folder that micro-VMs boot from."""
+    return images.location("kernel")
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""Pods of both RuntimeClasses in a real cluster, set up with the files in contrib/kubernetes."""
+"""Pods of each RuntimeClass in a real cluster, set up with the files in contrib/kubernetes."""
 
 import json
 import shutil
@@ -237,3 +237,31 @@ def test_a_bad_annotation_shows_its_cause(cluster: Cluster) -> None:
     assert "conect:443" in typo.refusal("main")
     assert "io.stockade.egres" in unknown.refusal("main")
     assert "example.com:99999" in host.refusal("main")
+
+
+@pytest.mark.long
+def test_a_pod_in_a_vm_serves_is_probed_and_has_its_egress_filtered(
+        cluster: Cluster, arrivals: list[str], kernel: Path, scratch: Path) -> None:
+    config = shipped("vm.json")
+    config["vm"].update(accelerator="tcg", kernel=str(kernel), cache=str(scratch / "vm-images"))
+    Path("/etc/stockade/vm.json").write_text(json.dumps(config))
+    probe = {"exec": {"command": ["test", "-e", "/shared/first"]}, "periodSeconds": 2,
+             "timeoutSeconds": 60}
+    shared = {"volumeMounts": [{"name": "shared", "mountPath": "/shared"}],
+              "resources": {"limits": {"memory": "128Mi"}}}
+    pod = cluster.pod(
+        "guest",
+        container("server", "exec httpd -f -p 8080 -h /shared", readinessProbe=probe, **shared),
+        initContainers=[container("first", "uname -r > /shared/first", **shared)],
+        volumes=[{"name": "shared", "emptyDir": {}}], runtime_class="stockade-vm",
+        annotations={"egress": f"api.example.com {PRIVATE}"})
+    pod.ended("first")
+    pod.ready()
+    inbound = ["curl", "-s", "--noproxy", "*", f"http://{pod.status()['podIP']}:8080/first"]
+    version = wait_for("the page", lambda: run(*inbound, check=False).stdout)
+    assert (kernel / "lib/modules" / version.strip()).is_dir()
+    assert pod.exec("server", "uname -r; hostname").stdout == f"{version}guest\n"
+    for denied in "other.example.com", NAMES["other.example.com"]:
+        assert pod.exec("server", fetch(denied), check=False).returncode != 0
+    pod.exec("server", fetch("api.example.com"))
+    assert arrivals == ["api.example.com"]

@@ -15,14 +15,16 @@ stockade_module(jail_command FOLDERS jail USES stockade_library)
 # Only the commands may name an extension. All else reaches them through their table.
 stockade_module(extensions FOLDERS extensions
   PRIVATE_FOLDERS extensions/hardened extensions/landlock extensions/egress extensions/snapshot
-    extensions/notify
+    extensions/notify extensions/vm
   USES stockade_state PRIVATE_USES stockade_egress stockade_jail_command stockade_library
-    stockade_snapshot)
+    stockade_snapshot stockade_vm)
 stockade_module(checkpoint FOLDERS checkpoint USES stockade_criu stockade_extensions)
-stockade_module(executor FOLDERS executor executor/native USES stockade_checkpoint)
+stockade_module(executor FOLDERS executor executor/native PRIVATE_FOLDERS executor/vm
+  USES stockade_checkpoint PRIVATE_USES stockade_vm)
 stockade_module(lifecycle FOLDERS lifecycle USES stockade_executor)
 stockade_module(reports FOLDERS reports reports/engines USES stockade_library stockade_lifecycle)
-stockade_module(cli FOLDERS cli cli/commands USES stockade_jail_command stockade_reports
+stockade_module(guest FOLDERS guest USES stockade_reports PRIVATE_USES stockade_vm)
+stockade_module(cli FOLDERS cli cli/commands USES stockade_guest stockade_jail_command stockade_reports
   FRIEND_OF stockade_extensions)
 
 add_executable(stockade cli/main.cpp)

@@ -131,13 +131,32 @@ StringMap read_annotations(const Node& node) {
     return annotations;
 }
 
+Vm read_vm(const Node& node) {
+    const Node hypervisor = node["hypervisor"];
+    const Node kernel = node["kernel"];
+    const Node hardware = node["hwConfig"];
+    const auto refuse = [](const Node& member, std::string_view cause) {
+        const bool is_empty = member.kind() == json::Kind::array && member.elements().empty();
+        if (member && !is_empty) member.reject(cause);
+    };
+    refuse(hypervisor["parameters"], "the hypervisor's arguments cannot be chosen");
+    refuse(node["image"], "a VM's root is root.path, and cannot be a disk image");
+    for (const char* key : {"deviceTree", "dtdevs", "iomems", "irqs"}) {
+        refuse(hardware[key], "a VM cannot be given the host's hardware");
+    }
+    return {.hypervisor = hypervisor["path"].string(),
+            .kernel = kernel["path"].string(),
+            .initrd = kernel["initrd"].string(),
+            .kernel_parameters = kernel["parameters"].strings(),
+            .vcpus = hardware["vcpus"].optional<std::uint32_t>(),
+            .memory = hardware["memory"].optional<std::uint64_t>()};
+}
+
 }  // namespace
 
 Spec read_spec(const Node& node) {
     // Reading a key keeps `validate` from reporting it as unknown.
     for (const char* platform : {"freebsd", "solaris", "windows", "zos"}) node[platform];
-    // Ignoring this one would give less isolation than the config asks for.
-    if (const Node vm = node["vm"]) vm.reject("running in a virtual machine is not supported");
     const Node root = node["root"];
     Spec spec{
         .version = node.required("ociVersion").string(),
@@ -149,6 +168,7 @@ Spec read_spec(const Node& node) {
         .annotations = read_annotations(node["annotations"]),
         .linux = read_linux(node["linux"])};
     if (const Node process = node["process"]) spec.process = read_process(process);
+    if (const Node vm = node["vm"]) spec.vm = read_vm(vm);
     return spec;
 }
 

@@ -139,6 +139,16 @@ struct Linux {
     }
 };
 
+// The parts of the `vm` object that a micro-VM can have. The others are refused when they are read.
+struct Vm {
+    std::string hypervisor;  // These three are paths on the host, or empty.
+    std::string kernel;
+    std::string initrd;
+    std::vector<std::string> kernel_parameters;
+    std::optional<std::uint32_t> vcpus;
+    std::optional<std::uint64_t> memory;
+};
+
 struct Spec {
     std::string version;
     std::optional<Process> process;  // Without one, a container can be created but not started.
@@ -149,6 +159,7 @@ struct Spec {
     Hooks hooks;
     StringMap annotations;
     Linux linux;
+    std::optional<Vm> vm;
 };
 
 }  // namespace stockade::bundle

@@ -42,3 +42,8 @@ def build(name: str) -> Path:
             subprocess.run([SCRIPTS / f"{name}.sh", folder], check=True, stdout=sys.stderr)
             folder.with_suffix(".unfinished").unlink()
     return folder
+
+
+if __name__ == "__main__":
+    for image in sys.argv[1:]:
+        print(build(image))

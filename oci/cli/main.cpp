@@ -3,6 +3,7 @@
 
 #include "oci/cli/globals.hpp"
 #include "oci/cli/help.hpp"
+#include "oci/guest/guest.hpp"
 #include "oci/state/roots.hpp"
 #include "oci/version.hpp"
 #include "runtime/sys/file.hpp"
@@ -121,6 +122,7 @@ int main(int argc, char** argv) {
     namespace log = stockade::log;
     int failure_status = 1;
     try {
+        if (const auto ended = stockade::oci::run_if_in_guest({argv, argv + argc})) return *ended;
         const int status = stockade::cli::dispatch(argc, argv, failure_status);
         log::flush_warnings();
         return status;

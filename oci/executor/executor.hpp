@@ -2,10 +2,12 @@
 // whether an operation is allowed, and an executor carries it out.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
 #include "oci/executor/handover.hpp"
+#include "oci/extensions/extension.hpp"
 #include "oci/extensions/prepared.hpp"
 #include "oci/settings.hpp"
 #include "oci/state/container.hpp"
@@ -25,6 +27,8 @@ struct CreateRequest {
     Handover handover;
     // Saved processes take the place of the program, and run at once.
     const criu::Options* restore = nullptr;
+    // Called once every extension has added to the plan. A guest fits the plan to its VM with it.
+    std::function<void(jail::Plan&)> finish_plan;
 };
 
 struct ExecRequest {
@@ -62,6 +66,13 @@ struct Executor {
     std::vector<pid_t> (*list)(const Container&);
     // Kills every process and removes all that create() made, however far that got.
     void (*end)(const Container&);
+
+    // The others may be null. This one is called just before the program is let start.
+    void (*before_start)(const Container&) = nullptr;
+    // The table of `ps`, where the host's ps would not show the container's processes.
+    std::string (*describe_processes)(const Container&) = nullptr;
+    // More rows for `inspect`.
+    std::vector<InspectedLayer> (*inspect)(const Container&) = nullptr;
 };
 
 const Executor& executor_of(const Record& record);

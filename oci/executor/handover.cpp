@@ -68,8 +68,8 @@ Fd hand_over(const Handover& handover, jail::Spawned& spawned, bool is_init) {
                    [&] { spawned.release(); });
 }
 
-Fd hand_over_restored(const Handover& handover, const sys::Process& init, Fd terminal) {
-    return deliver(handover, init, std::move(terminal), true, [] {});
+Fd hand_over(const Handover& handover, const sys::Process& process, Fd terminal, bool is_init) {
+    return deliver(handover, process, std::move(terminal), is_init, [] {});
 }
 
 void send_to_agent(const bundle::Spec& spec, const Container& container, Status status, pid_t pid,

@@ -23,8 +23,9 @@ void check_handover(const Handover& handover, bool wants_terminal);
 // terminal's master if it stays with us.
 Fd hand_over(const Handover& handover, jail::Spawned& spawned, bool is_init);
 
-// The same for a process that CRIU restored, whose terminal's master is `terminal`.
-Fd hand_over_restored(const Handover& handover, const sys::Process& init, Fd terminal);
+// The same for a process that needs no release from us, such as one that CRIU restored. `terminal`
+// is the master of its terminal.
+Fd hand_over(const Handover& handover, const sys::Process& process, Fd terminal, bool is_init);
 
 // Gives a seccomp listener to the agent that the container's profile names.
 void send_to_agent(const bundle::Spec& spec, const Container& container, Status status, pid_t pid,

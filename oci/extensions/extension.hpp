@@ -105,6 +105,9 @@ struct Examiner {
 struct Extension {
     std::string_view name;
     Annotation annotation;
+    // It confines processes through their own kernel. For a container in a VM the host then leaves
+    // it out, and the guest's runtime gets its policies and its sections of the operator config.
+    bool applies_in_guest = false;
 
     // Its keys at the top of the operator config, and a check of them and of its floor, which
     // runs whenever there is such a file.
@@ -141,6 +144,11 @@ struct Extension {
 };
 
 std::span<const Extension* const> all_extensions();
+
+// Whether this runtime is the one to apply `extension` to the container.
+inline bool applies_here(const Extension& extension, const Record& record) {
+    return !(record.in_vm && extension.applies_in_guest);
+}
 
 // For an extension that has nothing to add to a later process or to a checkpoint.
 inline std::unique_ptr<Setup> nothing_for_exec(const Container&, const Policies&, jail::Plan&) {

@@ -3,6 +3,7 @@
 namespace stockade::oci {
 
 // Each is defined in the folder of its name.
+extern const Extension vm_extension;
 extern const Extension hardened_extension;
 extern const Extension landlock_extension;
 extern const Extension egress_extension;
@@ -12,7 +13,9 @@ extern const Extension notify_extension;
 // They plan, acquire and release in this order.
 std::span<const Extension* const> all_extensions() {
     static constexpr const Extension* extensions[] = {
-        // First, so that the others see the capabilities that the process really keeps.
+        // First, since it decides whether some of the others are left to a guest.
+        &vm_extension,
+        // Before the rest, so that they see the capabilities that the process really keeps.
         &hardened_extension,
         // After the jail profile, since each puts its filters first and that profile denies
         // seccomp().

@@ -10,11 +10,16 @@
 #include "oci/state/record.hpp"
 #include "runtime/jail/plan.hpp"
 
+namespace stockade::vm {
+struct Machine;
+}
+
 namespace stockade::oci {
 
 // Every decision about a new container. Nothing of it exists yet.
 struct Prepared {
     std::string folder;  // Where its state will be.
+    std::string source;  // Names the config in errors.
     std::string config_text;
     bundle::Spec spec;
     policy::OperatorFile operator_file;
@@ -23,6 +28,7 @@ struct Prepared {
     Record record;
     jail::Plan plan;
     Setups setups;
+    std::shared_ptr<const vm::Machine> machine;  // Null unless it runs in a VM.
     // CRIU's images, if an extension has saved processes that take the program's place.
     std::string saved_memory;
 };

@@ -38,4 +38,9 @@ std::vector<pid_t> list_processes(const Container& container) {
     return executor_of(container.record()).list(container);
 }
 
+std::optional<std::string> describe_processes(const Container& container) {
+    const auto describe = executor_of(container.record()).describe_processes;
+    return describe != nullptr ? std::optional(describe(container)) : std::nullopt;
+}
+
 }  // namespace stockade::oci

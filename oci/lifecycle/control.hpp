@@ -1,6 +1,8 @@
 // The operations on a container's running processes, other than exec and kill.
 #pragma once
 
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "oci/state/container.hpp"
@@ -16,5 +18,8 @@ void update(const Container& container, cgroup::Resources resources,
 
 // The host's PIDs, sorted.
 std::vector<pid_t> list_processes(const Container& container);
+
+// A table of the processes, if the host's ps would not show them.
+std::optional<std::string> describe_processes(const Container& container);
 
 }  // namespace stockade::oci

@@ -37,6 +37,7 @@ int exec(const Settings& settings, const Container& container, const bundle::Spe
     const Policies policies = saved_policies(container);
     PreparedExec prepared{spec, init, status, std::move(plan)};
     for (const Extension* extension : all_extensions()) {
+        if (!applies_here(*extension, container.record())) continue;
         if (auto setup = extension->plan_exec(container, policies, prepared.plan)) {
             prepared.setups.push_back(std::move(setup));
         }

@@ -111,6 +111,7 @@ void make_plan(const Settings& settings, const CreateRequest& request, const Pla
                Prepared& prepared) {
     const bundle::Spec& spec = prepared.spec;
     prepared.folder = sys::join_path(settings.root, request.id);
+    prepared.source = options.source;
     prepared.cgroup = cgroup_request(settings, request.id, spec);
     cgroup::Location location;
     if (options.locates_cgroup) {
@@ -155,9 +156,11 @@ void make_plan(const Settings& settings, const CreateRequest& request, const Pla
         .has_keyring = !request.no_new_keyring};
 
     for (const Extension* extension : all_extensions()) {
+        if (!applies_here(*extension, prepared.record)) continue;
         if (auto setup = extension->plan_create(prepared))
             prepared.setups.push_back(std::move(setup));
     }
+    if (request.finish_plan) request.finish_plan(prepared.plan);
 }
 
 }  // namespace stockade::oci

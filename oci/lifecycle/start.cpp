@@ -71,6 +71,7 @@ void start(Container& container, bool watches_interrupts) {
     for (const Extension* extension : all_extensions()) {
         if (extension->check_start != nullptr) extension->check_start(container);
     }
+    if (const auto prepare = executor_of(container.record()).before_start) prepare(container);
     const std::string failure = pass_barrier(container, init, watches_interrupts);
     if (failure.starts_with(hook_failure_mark)) {
         log::attempt([&] { destroy(container); });

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "oci/executor/executor.hpp"
 #include "runtime/jail/report.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/json_writer.hpp"
@@ -158,8 +159,13 @@ Inspection inspect(const Container& container) {
     const Inspected subject{container, report, process, status};
 
     for (const Examiner& examiner : examiners) examine(examiner, subject, inspection);
-    for (const Extension* extension : all_extensions())
+    for (const Extension* extension : all_extensions()) {
+        if (!applies_here(*extension, container.record())) continue;
         examine(extension->inspect, subject, inspection);
+    }
+    if (const auto more = executor_of(container.record()).inspect) {
+        std::ranges::move(more(container), std::back_inserter(inspection.layers));
+    }
     for (const jail::Report::Entry& entry : subject.report.layers) {
         if (entry.outcome == jail::Report::Outcome::applied) continue;
         inspection.notes.push_back(

@@ -49,6 +49,7 @@ std::string encode_record(const Record& record) {
         out.field("hasProcess", record.has_process).field("hasLaterHooks", record.has_later_hooks);
         out.field("hasOwnPidNamespace", record.has_own_pid_namespace);
         out.field("hasKeyring", record.has_keyring).field("notifySocket", record.notify_socket);
+        if (record.in_vm) out.field("inVm", true);
         out.key("streams").list(record.streams);
         for (const std::string& name : record.extensions) {
             out.field("has" + text::upper(name.substr(0, 1)) + name.substr(1), true);
@@ -73,6 +74,7 @@ Record decode_record(std::string_view text, const std::string& source) {
                   .has_later_hooks = root["hasLaterHooks"].boolean(),
                   .has_own_pid_namespace = root["hasOwnPidNamespace"].boolean(),
                   .has_keyring = root["hasKeyring"].boolean(),
+                  .in_vm = root["inVm"].boolean(),
                   .extensions = read_extensions(root),
                   .streams = root["streams"].strings(),
                   .notify_socket = root["notifySocket"].string()};

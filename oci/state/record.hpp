@@ -31,6 +31,7 @@ struct Record {
     bool has_later_hooks = false;  // poststart or poststop
     bool has_own_pid_namespace = false;
     bool has_keyring = false;
+    bool in_vm = false;                   // Then `init` is the stand-in of a process in a guest.
     std::vector<std::string> extensions;  // Those that have something to release.
     std::vector<std::string> streams;     // Init's standard streams, by CRIU's names.
     std::string notify_socket;            // The caller's NOTIFY_SOCKET.

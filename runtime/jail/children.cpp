@@ -38,6 +38,8 @@ void close_inherited(const Plan& plan, Context& context, FdRef jailed_channel) {
         const std::vector<int>& inherited = plan.program->kept_descriptors;
         context.kept.insert(context.kept.end(), inherited.begin(), inherited.end());
     }
+    const std::vector<int>& asked = context.supervision.kept_descriptors;
+    context.kept.insert(context.kept.end(), asked.begin(), asked.end());
     std::vector<int> keep = context.kept;
     keep.insert(keep.end(),
                 {context.supervisor.fd().get(), context.proc.get(), context.root.get()});
@@ -59,6 +61,7 @@ void await_start(const Barrier& barrier) {
     apply(inner_stage(), plan, context);
     context.supervisor.send(Kind::confined);
     context.supervisor.await_go();
+    if (context.supervision.instead_of_program) context.supervision.instead_of_program();
     if (const Barrier* barrier = context.supervision.barrier) {
         context.supervisor = {};
         await_start(*barrier);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -35,6 +36,11 @@ public:
     bool foreground = false;          // The jailed process dies with the supervisor.
     bool keeps_pins = false;          // on_pinned() is to be called.
     bool lenient = false;             // A failed verification is only reported.
+
+    // For a plan without a program: the jailed process runs this once it is released, without
+    // waiting at the barrier, and still has `kept_descriptors`. It must not return.
+    std::function<void()> instead_of_program;
+    std::vector<int> kept_descriptors;
 
     // In the supervisor, in this order.
     virtual void on_setup_started(const sys::Process& /*setup*/) {}

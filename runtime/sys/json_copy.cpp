@@ -1,6 +1,19 @@
 #include "runtime/sys/json_copy.hpp"
 
+#include "runtime/sys/error.hpp"
+
 namespace stockade::json {
+namespace {
+
+void copy_number(const Node& node, Writer& out) {
+    try {
+        out.value(node.integer<std::uint64_t>());
+    } catch (const Error&) {
+        out.value(node.integer<std::int64_t>());
+    }
+}
+
+}  // namespace
 
 void copy(const Node& node, Writer& out) {
     switch (node.kind()) {
@@ -11,7 +24,7 @@ void copy(const Node& node, Writer& out) {
             out.value(node.boolean());
             break;
         case Kind::number:
-            out.value(node.integer<std::int64_t>());
+            copy_number(node, out);
             break;
         case Kind::string:
             out.value(node.view());

@@ -75,7 +75,8 @@ def test_containerds_lines_fit_the_file_that_is_there(runtime, present, plugin, 
     CONTAINERD.write_text(present)
     config = tomllib.loads(present + runtime("setup", "containerd").stdout)
     handlers = config["plugins"][plugin]["containerd"]["runtimes"]
-    assert "version" in config and list(handlers) == ["runc", "stockade", "stockade-strict"]
+    assert "version" in config and list(handlers) == [
+        "runc", "stockade", "stockade-strict", "stockade-vm"]
     assert handlers["stockade"]["pod_annotations"] == ["io.stockade.*"]
     assert handlers["stockade"]["options"]["SystemdCgroup"] == (
         Path("/run/systemd/system").exists() if systemd is None else systemd)
@@ -151,7 +152,7 @@ def test_containerds_imports_are_followed(runtime, doctor, imports):
     imported.write_text(f"version = 2\n[{CRI}.runc.options]\nSystemdCgroup = true\n")
     setup = tomllib.loads(runtime("setup", "containerd").stdout)
     handlers = setup["plugins"][NEW]["containerd"]["runtimes"]
-    assert list(handlers) == ["stockade", "stockade-strict"]
+    assert list(handlers) == ["stockade", "stockade-strict", "stockade-vm"]
     assert handlers["stockade"]["options"]["SystemdCgroup"] is True
     assert doctor("containerd") == ""
     imported.write_text("version = 3\n" + handler(NEW))
@@ -205,7 +206,7 @@ def test_cri_os_handlers_get_the_monitor_of_its_default_runtime(runtime, doctor,
     assert doctor("cri-o") == ""
     save_setup(runtime, "cri-o")
     handlers = tomllib.loads(CRI_O.read_text())["crio"]["runtime"]["runtimes"]
-    assert [each["monitor_path"] for each in handlers.values()] == [str(conmon)] * 2
+    assert [each["monitor_path"] for each in handlers.values()] == [str(conmon)] * 3
     assert doctor("cri-o") == "ok: set up; "
     conmon.unlink()
     assert doctor("cri-o").startswith("broken: the handler 'stockade' has no monitor")

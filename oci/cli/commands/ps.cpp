@@ -5,6 +5,7 @@
 #include "oci/lifecycle/control.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/json_writer.hpp"
+#include "runtime/sys/log.hpp"
 
 namespace stockade::cli {
 namespace {
@@ -43,11 +44,15 @@ int ps(const oci::Settings& settings, const Arguments& arguments) {
     const bool as_json = wants_json(arguments);
     const auto container =
         oci::Container::open(settings.root, arguments.operands()[0], oci::Access::look);
-    const std::vector<pid_t> pids = oci::list_processes(container);
     if (!as_json) {
-        sys::print(table_of(pids, std::span(arguments.operands()).subspan(1)));
+        const auto options = std::span(arguments.operands()).subspan(1);
+        const auto own = oci::describe_processes(container);
+        if (own && !options.empty())
+            log::warn("the host's ps cannot see a VM, so its options are ignored");
+        sys::print(own ? *own : table_of(oci::list_processes(container), options));
         return 0;
     }
+    const std::vector<pid_t> pids = oci::list_processes(container);
     json::Writer out;
     sys::print((pids.empty() ? out.null() : out.list(pids)).line());
     return 0;

@@ -48,6 +48,11 @@ private:
 
 }  // namespace
 
+std::unique_ptr<jail::Supervision> supervise_exec(const Container& container,
+                                                  const PreparedExec& prepared) {
+    return std::make_unique<ExecSupervision>(container, prepared, std::vector<std::string>());
+}
+
 int exec(const Container& container, const ExecRequest& request, const PreparedExec& prepared) {
     const jail::Plan& plan = prepared.plan;
     ExecSupervision supervision(container, prepared, request.cgroups);

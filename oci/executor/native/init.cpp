@@ -124,10 +124,6 @@ Fd make_fifo(const Folder& folder, const char* name) {
     return sys::open_at(folder.fd(), name, O_RDWR);
 }
 
-jail::Barrier make_barrier(const Folder& folder) {
-    return {make_fifo(folder, file::start_fifo), make_fifo(folder, file::result_fifo)};
-}
-
 // The container's process inherits our heap, and may wait for start for a long time.
 void trim_heap(Prepared& prepared) {
     std::string().swap(prepared.config_text);
@@ -155,10 +151,18 @@ Fd restore_init(const Settings& settings, const Prepared& prepared, const Create
         supervision.barrier = &barrier;
     }
     Restored restored = restore(settings, prepared, container, supervision, request.restore);
-    return hand_over_restored(request.handover, restored.init, std::move(restored.terminal));
+    return hand_over(request.handover, restored.init, std::move(restored.terminal), true);
 }
 
 }  // namespace
+
+jail::Barrier make_barrier(const Folder& folder) {
+    return {make_fifo(folder, file::start_fifo), make_fifo(folder, file::result_fifo)};
+}
+
+std::unique_ptr<jail::Supervision> supervise_init(const Prepared& prepared, Container& container) {
+    return std::make_unique<InitSupervision>(prepared, container);
+}
 
 Fd create(const Settings& settings, const CreateRequest& request, Prepared& prepared,
           Container& container) {

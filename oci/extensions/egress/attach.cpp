@@ -152,7 +152,10 @@ GuardedSetup::GuardedSetup(Prepared& prepared, std::string netns_path,
     if (guard) require_same_policies(launch_.policies, *guard);
     shared_variables_ = guard ? guard->variables : egress::shared_variables(launch_);
     egress::require_namespaces(plan);
-    trust_ = plan_process(plan, shared_variables_, prepared.folder + "/");
+    // A guest's capabilities give it no power over the firewall, so it keeps them.
+    const std::string prefix = prepared.folder + "/";
+    trust_ = prepared.record.in_vm ? egress::TrustFiles(plan, shared_variables_, prefix)
+                                   : plan_process(plan, shared_variables_, prefix);
 }
 
 void GuardedSetup::attach(const Container& container, const Prepared& prepared,
@@ -266,7 +269,7 @@ void require_firewall(const Container& container) {
 void restrict_exec(const Container& container, jail::Plan& plan) {
     if (!container.record().uses(egress::key)) return;
     require_firewall(container);
-    egress::restrict_process(plan);
+    if (!container.record().in_vm) egress::restrict_process(plan);
     const auto membership = Membership::load(container.folder());
     if (!membership) return;
     if (!membership->replaced) return egress::set_variables(plan, membership->variables);

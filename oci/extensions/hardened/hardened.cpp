@@ -116,6 +116,7 @@ InspectedLayer examine(const Inspected& subject) {
 extern constexpr Extension hardened_extension{
     .name = "hardened",
     .annotation = {.key = key, .has_floor = true, .sandbox_fallback = "hardened"},
+    .applies_in_guest = true,
     .check_config = check_config,
     .check_policies = check_policies,
     .plan_create = plan_create,

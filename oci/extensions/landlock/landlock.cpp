@@ -232,6 +232,7 @@ void write_features(json::Writer& out) {
 extern constexpr Extension landlock_extension{
     .name = "landlock",
     .annotation = {.key = key, .per_container = true, .has_floor = true, .has_profiles = true},
+    .applies_in_guest = true,
     .check_policies = check_policies,
     .plan_create = plan_create,
     .plan_exec = plan_exec,

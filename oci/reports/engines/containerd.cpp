@@ -145,6 +145,8 @@ std::string setup() {
     if (!has_runc) add_handler("runc", "", "");
     add_ours("stockade", sys::executable_path());
     add_ours("stockade-strict", strict_link());
+    setup += vm_runtime_class();
+    add_ours("stockade-vm", vm_link());
     return setup;
 }
 

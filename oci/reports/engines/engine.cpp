@@ -15,6 +15,22 @@ std::string quoted(const std::string& text) {
     return json::Writer().value(text).text();
 }
 
+std::string vm_link() {
+    return sys::join_path(sys::parent_of(sys::executable_path()), "stockade.vm");
+}
+
+std::string_view vm_runtime_class() {
+    return R"(
+# The handler stockade-vm reads /etc/stockade/vm.json. The pod's cgroup must have room for the VM,
+# so its RuntimeClass declares an overhead:
+#   apiVersion: node.k8s.io/v1
+#   kind: RuntimeClass
+#   metadata: {name: stockade-vm}
+#   handler: stockade-vm
+#   overhead: {podFixed: {cpu: 100m, memory: 256Mi}}
+)";
+}
+
 std::string strict_link() {
     return sys::join_path(sys::parent_of(sys::executable_path()), "stockade.strict");
 }

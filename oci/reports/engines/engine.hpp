@@ -24,6 +24,10 @@ extern const Engine podman, containerd, docker, buildkit, cri_o;
 std::string quoted(const std::string& text);
 // The link beside this program under whose name it reads strict.json.
 std::string strict_link();
+// The same for vm.json.
+std::string vm_link();
+// Comment lines with the RuntimeClass of that handler, which is of no use without its overhead.
+std::string_view vm_runtime_class();
 bool is_our_program(const std::string& path);
 // `program` is a path, or a name to look for in PATH.
 bool can_run(const std::string& program);

@@ -1,11 +1,13 @@
 #include "runtime/egress/proxy/capture.hpp"
 
+#include <netinet/in.h>
 #include <nftables/libnftables.h>
 #include <sched.h>
 
 #include "runtime/egress/address.hpp"
 #include "runtime/egress/netns.hpp"
 #include "runtime/sys/error.hpp"
+#include "runtime/sys/guest_tap.hpp"
 #include "runtime/sys/text.hpp"
 
 namespace stockade::egress {
@@ -17,6 +19,8 @@ namespace {
 // - `guard` is the one chain that must hold; the others only make things work, or fail fast.
 //   Docker's resolver at 127.0.0.11 would forward any name from outside this namespace. A packet
 //   to ourselves from a forged source would make traffic to that source count as a reply.
+// - A micro-VM's packets arrive on its tap. They get to the proxy or answer an inbound connection,
+//   and are otherwise not forwarded, whatever the guest does to its own network.
 constexpr std::string_view rules = R"(
 add table inet {table}
 delete table inet {table}
@@ -30,6 +34,11 @@ table inet {table} {{
         meta mark {mark} return
         {capture}
     }}
+    chain capture_guest {{
+        type nat hook prerouting priority -150
+        iifname != "{tap}" return
+        {capture_guest}
+    }}
     chain refuse {{
         type filter hook output priority 200
         meta mark {mark} accept
@@ -40,6 +49,7 @@ table inet {table} {{
         type filter hook postrouting priority 300; policy drop
         meta mark {mark} accept
         ct direction reply accept
+        oifname "{tap}" accept
         ip daddr 127.0.0.11 drop
         oif 1 fib saddr type local accept
         ip6 hoplimit 255 icmpv6 type {{ nd-router-solicit, nd-neighbor-solicit, nd-neighbor-advert }} accept
@@ -47,6 +57,8 @@ table inet {table} {{
     }}
     chain no_forwarding {{
         type filter hook forward priority 0; policy drop
+        iifname != "{tap}" oifname "{tap}" accept
+        iifname "{tap}" ct direction reply accept
     }}
 }}
 )";
@@ -57,12 +69,21 @@ constexpr std::string_view capture_rules = R"(
         meta nfproto {family} meta l4proto tcp {elsewhere} redirect to :{tcp}
 )";
 
-// Empty if the address is not there.
+constexpr std::string_view guest_rules = R"(
+        meta nfproto {family} udp dport 53 dnat {ip} to {address}:{dns}
+        meta nfproto {family} meta l4proto tcp dnat {ip} to {address}:{tcp}
+)";
+
+// Empty if the address is not there. The tap's may come later.
 Fd listen_on(std::string_view loopback, int type) {
     const Endpoint any_port{*Address::parse(loopback)};
     sockaddr_storage address{};
     const socklen_t size = any_port.to_socket(address);
     Fd socket(::socket(any_port.family(), type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    if (const int on = 1; socket && loopback == sys::guest_tap::ipv6) {
+        sys::check(::setsockopt(socket.get(), SOL_IP, IP_FREEBIND, &on, sizeof on),
+                   "listen for a VM");
+    }
     if (!socket || ::bind(socket.get(), reinterpret_cast<sockaddr*>(&address), size) < 0) {
         if (errno == EAFNOSUPPORT || errno == EADDRNOTAVAIL) return {};
         throw SysError(errno, "listen on {}", loopback);
@@ -95,6 +116,13 @@ std::string redirections(std::string_view family, const Listeners& to, std::stri
                        fmt::arg("tcp", port_of(to.tcp)), fmt::arg("elsewhere", elsewhere));
 }
 
+std::string guest_redirections(const Listeners& to, bool is_ipv6) {
+    const std::string address = is_ipv6 ? fmt::format("[{}]", sys::guest_tap::ipv6) : "127.0.0.1";
+    return fmt::format(guest_rules, fmt::arg("family", is_ipv6 ? "ipv6" : "ipv4"),
+                       fmt::arg("ip", is_ipv6 ? "ip6" : "ip"), fmt::arg("address", address),
+                       fmt::arg("dns", port_of(to.dns)), fmt::arg("tcp", port_of(to.tcp)));
+}
+
 // One transaction, so there is no moment with only some of the rules.
 void install_rules(const Capture& capture, bool dials_from_host) {
     constexpr std::string_view not_local = "fib daddr type != local";
@@ -104,9 +132,12 @@ void install_rules(const Capture& capture, bool dials_from_host) {
         redirect +=
             redirections("ipv6", *capture.v6, dials_from_host ? "ip6 daddr != ::1" : not_local);
     }
+    std::string from_guest = guest_redirections(capture.v4, false);
+    if (capture.guest_v6) from_guest += guest_redirections(*capture.guest_v6, true);
     const std::string batch =
         fmt::format(rules, fmt::arg("table", firewall_table), fmt::arg("mark", proxy_mark),
-                    fmt::arg("capture", redirect));
+                    fmt::arg("capture", redirect), fmt::arg("tap", sys::guest_tap::name),
+                    fmt::arg("capture_guest", from_guest));
     // It lasts until the installer exits, since freeing it would wait for the kernel.
     nft_ctx* nft = ::nft_ctx_new(NFT_CTX_DEFAULT);
     ::nft_ctx_buffer_error(nft);
@@ -117,12 +148,13 @@ void install_rules(const Capture& capture, bool dials_from_host) {
     }
 }
 
-// Returns the listeners: DNS and TCP for IPv4, then the same for IPv6 if that is on.
+// Returns the listeners: DNS and TCP for IPv4, then two more pairs if IPv6 is on.
 sys::ChildTask::Result install(FdRef netns, bool dials_from_host) {
     sys::check(::setns(netns.get(), CLONE_NEWNET), "enter the container's network namespace");
     auto v4 = listen_on("127.0.0.1");
     if (!v4) throw Error("the container's loopback interface is down");
     Capture capture{std::move(*v4), listen_on("::1")};
+    if (capture.v6) capture.guest_v6 = listen_on(sys::guest_tap::ipv6);
     if (dials_from_host) add_catch_all_routes(capture.v6.has_value());
     install_rules(capture, dials_from_host);
     sys::ChildTask::Result result;
@@ -132,14 +164,18 @@ sys::ChildTask::Result install(FdRef netns, bool dials_from_host) {
     };
     add(capture.v4);
     if (capture.v6) add(*capture.v6);
+    if (capture.guest_v6) add(*capture.guest_v6);
     return result;
 }
 
 }  // namespace
 
 std::vector<FdRef> Capture::descriptors() const {
-    if (!v6) return {v4.dns, v4.tcp};
-    return {v4.dns, v4.tcp, v6->dns, v6->tcp};
+    std::vector<FdRef> all{v4.dns, v4.tcp};
+    for (const auto* pair : {&v6, &guest_v6}) {
+        if (*pair) all.insert(all.end(), {(*pair)->dns, (*pair)->tcp});
+    }
+    return all;
 }
 
 // The child is not reaped, since the kernel takes milliseconds to close its netlink socket.
@@ -150,6 +186,7 @@ Capture Installer::finish() {
     std::vector<Fd> sockets = child_.finish().descriptors;
     Capture capture{{std::move(sockets.at(0)), std::move(sockets.at(1))}};
     if (sockets.size() > 2) capture.v6 = {std::move(sockets.at(2)), std::move(sockets.at(3))};
+    if (sockets.size() > 4) capture.guest_v6 = {std::move(sockets.at(4)), std::move(sockets.at(5))};
     return capture;
 }
 

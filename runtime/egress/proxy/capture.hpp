@@ -24,6 +24,8 @@ struct Capture {
 
     Listeners v4;
     std::optional<Listeners> v6;  // Absent where IPv6 is turned off.
+    // On the address of a micro-VM's tap, since IPv6 routes nothing from an interface to ::1.
+    std::optional<Listeners> guest_v6;
 };
 
 // A short-lived child that opens the listeners in a network namespace, and installs the rules that

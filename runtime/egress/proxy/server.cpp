@@ -49,6 +49,7 @@ Server::Server(Services& services, Capture capture)
     };
     listen(capture.v4, AF_INET);
     if (capture.v6) listen(*capture.v6, AF_INET6);
+    if (capture.guest_v6) listen(*capture.guest_v6, AF_INET6);
 }
 
 void Server::recheck() {

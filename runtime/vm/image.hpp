@@ -1,0 +1,38 @@
+// What a guest boots: a distribution's kernel, and an initramfs made of our own program and the
+// few modules that reach the host.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace stockade::vm {
+
+// The names under which the guest's kernel starts our program.
+inline constexpr std::string_view guest_init_path = "/stockade-guest";
+inline constexpr std::string_view guest_modprobe_path = "/stockade-modprobe";
+
+struct Kernel {
+    std::string version;
+    std::string image;    // FOLDER/boot/vmlinuz-VERSION
+    std::string modules;  // FOLDER/lib/modules/VERSION
+};
+
+// The running version if `folder` has it, or else its newest that has modules. Throws if none.
+Kernel find_kernel(const std::string& folder);
+// The kernel whose image is `path`, which lies in a folder of that layout.
+Kernel kernel_at(const std::string& path);
+
+// Throws if this build of our program, or this kernel, could not be a guest's.
+void require_bootable(const Kernel& kernel);
+
+struct Image {
+    std::string kernel;
+    std::string initramfs;
+};
+
+// The files in `cache`, built if they are not there. Any number of callers may ask at once.
+// `extra_initramfs`, if given, is unpacked before ours.
+Image find_image(const Kernel& kernel, const std::string& extra_initramfs,
+                 const std::string& cache);
+
+}  // namespace stockade::vm

@@ -1,0 +1,173 @@
+"""A guest's network, and an egress policy that its root cannot get past."""
+
+import shutil
+import socket
+
+import pytest
+from harness import RUNTIME, bind, eventually, host, tmpfs
+from harness.bundle import make_rootfs
+from harness.egress import net
+from harness.vm import ALL_CAPABILITIES, KEY, SMALL, grant
+
+pytest_plugins = ["harness.egress", "harness.vm"]
+
+SERVE = "mkdir /www; echo served > /www/index.html; httpd -p 8080 -h /www; echo up; sleep 3600"
+OTHER_ADDRESS = "10.200.0.9"
+# Frames from the guest's own address and from another: a TCP SYN and a datagram for each server.
+FRAMES = f"""
+import socket, struct, sys
+def checksum(data):
+    total = sum(struct.unpack(f"!{{len(data) // 2}}H", data))
+    while total >> 16:
+        total = (total & 0xffff) + (total >> 16)
+    return struct.pack("!H", total ^ 0xffff)
+link = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+link.bind(("eth0", 0))
+mac = link.getsockname()[4]
+for source in map(socket.inet_aton, (sys.argv[1], "{OTHER_ADDRESS}")):
+    for target in map(socket.inet_aton, ("{net.OTHER}", "{net.PRIVATE}")):
+        datagram = struct.pack("!4H", 999, 7000, 8, 0)
+        syn = struct.pack("!HHIIHHHH", 999, 7000, 1, 0, 0x5002, 99, 0, 0)
+        for protocol, body, at in (17, datagram, 6), (6, syn, 16):
+            pseudo = source + target + struct.pack("!HH", protocol, len(body))
+            body = body[:at] + checksum(pseudo + body) + body[at + 2:]
+            head = struct.pack("!BBHIBBH", 0x45, 0, 20 + len(body), 0, 64, protocol, 0)
+            head = head[:10] + checksum(head + source + target) + source + target
+            link.send(mac + mac + b"\\x08\\x00" + head + body)
+"""
+
+
+@pytest.fixture
+def guest(pod, runtime, guest_kernel):
+    """Makes a bundle for a VM in the pod's namespace, whose root has every capability."""
+    grant(runtime, guest_kernel)
+
+    def make(policy=None):
+        bundle = pod.bundle(policy)
+        bundle.annotations[KEY] = SMALL
+        bundle.grant(*ALL_CAPABILITIES)
+        return bundle
+
+    return make
+
+
+def fetch(peer):
+    with peer:
+        peer.sendall(b"GET / HTTP/1.0\r\n\r\n")
+        return peer.makefile().read().split("\n\n")[-1]
+
+
+def ipv6_of(pod):
+    with net.entered(pod.netns):
+        return net.run("ip", "-6", "-br", "addr", "show", "eth0").stdout.split()[2].split("/")[0]
+
+
+def assert_serves(pod):
+    for address in pod.address, ipv6_of(pod):
+        assert fetch(socket.create_connection((address, 8080), host.PATIENCE)) == "served\n"
+
+
+def send_frames(container, pod):
+    container.exec(["python3", "-Sc", FRAMES, pod.address])
+
+
+def test_the_guests_root_gets_nothing_past_an_egress_policy(guest, pod, internet, runtime,
+                                                            guest_kernel, tmp_path):
+    (tmp_path / "token").write_text("real-value\n")
+    grant(runtime, guest_kernel, {"secrets": {"token": {
+        "file": str(tmp_path / "token"), "header": "Authorization", "hosts": ["api.example.com"]}}})
+    container = pod.container = guest("api.example.com six.example.com secret=token").start(SERVE)
+    container.await_output("up")
+    assert_serves(pod)
+    assert container.exec("wget -qO- http://api.example.com").stdout.startswith("api.example.com")
+    assert "198.18." in container.exec("nslookup -type=a api.example.com 127.0.0.1").stdout
+    container.exec('curl -sS -H "Authorization: $TOKEN" https://api.example.com -6 '
+                   "http://six.example.com")
+    assert internet.requests()[-2] == "https api.example.com / real-value"
+    assert internet.requests()[-1].startswith("http six.example.com /")
+
+    before = internet.arrivals()
+    send_frames(container, pod)
+    attempts = (f"wget -T 2 -qO- http://{net.OTHER}; wget -T 2 -qO- http://[{net.PUBLIC6}];"
+                f"ping -c 1 -W 1 {net.OTHER}; ping -c 1 -W 1 {net.PUBLIC6};")
+    result = container.exec(
+        f"/usr/sbin/nft flush ruleset; echo hello | nc {net.OTHER} 7000; {attempts}"
+        f"ip addr flush dev eth0; ip addr add {OTHER_ADDRESS}/24 dev eth0;"
+        "ip route add default dev eth0;"
+        f"wget -T 2 -qO- http://{net.OTHER}; ping -c 1 -W 1 {net.OTHER}", check=False)
+    assert "hello" not in result.stdout
+    assert "over HTTP" not in result.stdout and " 0% packet loss" not in result.stdout
+    assert "nft" not in result.stderr
+    assert internet.arrivals() == before
+    assert pod.await_event(port=7000)["verdict"] == "deny"
+    container.delete()
+    assert pod.tables() == []
+
+
+@pytest.mark.long
+def test_without_a_policy_the_guest_has_the_namespaces_network(guest, pod, internet):
+    def forwarding():
+        with net.entered(pod.netns):
+            return net.run("sysctl", "-n", "net.ipv4.ip_forward",
+                           "net.ipv6.conf.all.forwarding").stdout
+
+    with net.entered(pod.netns):
+        net.run("sysctl", "net.ipv4.ip_forward=0")
+    container = guest().start(SERVE.replace("echo up", "httpd -p 127.0.0.1:81 -h /www; echo up"))
+    container.await_output("up")
+    assert_serves(pod)
+    assert pod.address in container.exec("ip addr show eth0").stdout
+    seen = container.exec(f"wget -qO- http://api.example.com/peer http://[{net.PUBLIC6}]/peer")
+    assert seen.stdout.split() == [pod.address, ipv6_of(pod)]
+    # An ICMP error is understood only if the address that it quotes has been translated.
+    trace = container.exec(
+        f"traceroute -n -q 1 -m 4 {net.PUBLIC}; traceroute6 -n -q 1 -m 4 {net.PUBLIC6}")
+    assert f"  {net.PUBLIC} " in trace.stdout and f"  {net.PUBLIC6} " in trace.stdout
+
+    # As a port forwarder does, which dials loopback inside the namespace.
+    assert fetch(pod.connect("127.0.0.1", 81)) == "served\n"
+    with pod.socket() as listener:
+        listener.bind(("0.0.0.0", 9000))
+        listener.listen()
+        dialled = container.exec("wget -T 1 http://169.254.83.1:9000", check=False)
+        assert "timed out" in dialled.stderr
+
+    # The control of the test above: the same frames arrive, but for those from another address.
+    before = internet.arrivals()
+    send_frames(container, pod)
+    eventually(lambda: internet.arrivals() == before + 4, "the frames")
+
+    guest().refused("only one VM at a time")
+    assert_serves(pod)
+    container.kill()
+    container.wait()
+    following = guest().start(SERVE)
+    following.await_output("up")
+    container.delete()
+    assert_serves(pod)
+    following.delete()
+    assert (pod.tables(), forwarding()) == ([], "0\n0\n")
+    with net.entered(pod.netns):
+        assert "stockade" not in net.run("ip", "link").stdout
+
+
+@pytest.mark.long
+def test_a_nested_podman_runs_under_an_egress_policy(guest, pod, internet):
+    if not shutil.which("podman"):
+        pytest.skip("needs podman")
+    bundle = guest("api.example.com")
+    bundle.annotations[KEY] = "on memory=768m"
+    bundle.process["env"] = ["PATH=/usr/sbin:/usr/bin:/bin"]
+    bundle.mounts += [tmpfs("/run"), tmpfs("/var"), tmpfs("/dev/shm"), tmpfs("/tmp"),
+                      bind(RUNTIME, "/stockade", "ro"),
+                      bind("/etc/alternatives", "/etc/alternatives", "ro"),
+                      {"destination": "/sys/fs/cgroup", "type": "cgroup", "source": "cgroup"}]
+    make_rootfs(bundle.rootfs / "inner")
+    container = bundle.start()
+    before = internet.arrivals()
+    output = container.exec(
+        "mkdir /var/tmp; podman --runtime /stockade --cgroup-manager cgroupfs "
+        "--events-backend none run --rm --cgroups no-conmon --rootfs /inner /bin/sh -c "
+        f"'wget -qO- http://api.example.com; wget -T 3 -qO- http://{net.OTHER}; ip -o addr'").stdout
+    assert output.startswith("api.example.com over") and " 10.88." in output
+    assert internet.arrivals() == before + 1
