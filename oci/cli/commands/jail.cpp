@@ -210,7 +210,7 @@ extern constexpr Command jail_command{
         "what would run later outside, such as .git/hooks. Other flags add to it:\n"
         "\n"
         "  stockade jail --project -- make\n"
-        "  stockade jail --project --egress registry.npmjs.org -- npm install\n"
+        "  stockade jail --project --egress npm.example.com -- npm install\n"
         "  stockade jail --project --publish 8000 -- python3 -m http.server",
     .flags = flags,
     .min_operands = 1,
