@@ -35,6 +35,7 @@ echo done
 JOBS = {
     "apt-get": (APT, "keep=chown keep=dac_override keep=fowner keep=setgid keep=setuid"),
     "tar": (TAR, "keep=chown keep=fowner"),
+    "setpriv": ("setpriv --reuid 7 --regid 7 --clear-groups echo done", "keep=setgid keep=setuid"),
     "strace": (STRACE, "allow=ptrace"),
     "asan": (ASAN, "allow=ptrace"),
 }

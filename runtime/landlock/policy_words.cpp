@@ -124,6 +124,7 @@ private:
 
     void take_setting() {
         if (name_ == "mode") {
+            if (value_ == log_word) reject("not a mode" + meant(log_word));
             policy_.mode = static_cast<Policy::Mode>(choose(Policy::mode_names));
         } else if (name_ == "defaults") {
             constexpr std::string_view switches[] = {"on", "off"};
@@ -162,7 +163,7 @@ private:
         if (word_.starts_with('/')) {
             advice = meant(fmt::format("ro:{}", word_)) +
                      "; a path with a space or comma needs the JSON form";
-        } else if (text::nearest(name_, {&log_word, 1}) || value_ == log_word) {
+        } else if (text::nearest(name_, {&log_word, 1})) {
             advice = meant(log_word);
         } else if (const auto mode = text::nearest(word_, Policy::mode_names)) {
             advice = meant(fmt::format("mode={}", *mode));

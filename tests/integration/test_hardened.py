@@ -1,5 +1,6 @@
 """The annotation io.stockade.jail and its floor, `inspect` and `doctor`."""
 
+import json
 import os
 
 import pytest
@@ -126,6 +127,18 @@ def test_an_exception_counts_only_if_the_floor_makes_it_too(bundle, floor, annot
 def test_a_bad_exception_is_refused_with_advice(bundle, words, phrase):
     bundle.annotations[KEY] = words
     bundle.refused(KEY, phrase)
+
+
+def test_a_checkpoint_is_restored_only_with_its_own_exceptions(bundle, tmp_path):
+    saved = ["the jail profile hardened keep=chown allow=ptrace"]
+    (tmp_path / "stockade.json").write_text(json.dumps({"version": 1, "protections": saved}))
+    (tmp_path / "descriptors.json").write_text("[]")
+    # With the same exceptions, the refusal is for the next protection that the file lacks.
+    for words, phrase in [("hardened", "jail profile"), ("hardened keep=chown", "jail profile"),
+                          ("hardened allow=ptrace keep=CAP_CHOWN", "asks for user 0:0")]:
+        bundle.annotations[KEY] = words
+        bundle.runtime.refuses("restore", "--bundle", bundle.write(), "--image-path", tmp_path,
+                               "restored", saying=phrase)
 
 
 def test_inspect_tells_a_plain_container_from_a_hardened_one(bundle):

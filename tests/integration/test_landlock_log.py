@@ -242,3 +242,6 @@ def test_without_the_word_nothing_watches_and_the_command_says_what_to_add(root_
         root_box.runtime.refuses("landlock", "log", id, saying="add the word 'log'")
     root_box.annotations[KEY] = "log"
     root_box.refused("restricts nothing")
+    for mistake in "lgo", "log=on", "mode=log":
+        root_box.annotations[KEY] = f"{BASE} {mistake}"
+        root_box.refused("did you mean 'log'?")

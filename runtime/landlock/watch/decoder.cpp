@@ -10,6 +10,7 @@
 #include <cstdio>
 #include <cstring>
 
+#include "runtime/landlock/resolve.hpp"
 #include "runtime/landlock/watch/interpreter.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
@@ -23,6 +24,14 @@ using Action = WatchedCall::Action;
 using Kind = Attempt::Kind;
 constexpr int none = WatchedCall::none;
 
+// The container could swap the name for a device, and we are outside its device cgroup. So the file
+// is opened for reading only through a descriptor whose type has been checked.
+Fd open_to_read(FdRef root, const std::string& path) {
+    const Fd file = open_without_links(root, path);
+    if (!file || !S_ISREG(sys::status_of(file).st_mode)) return {};
+    return Fd(::open(sys::descriptor_path(file).c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+}
+
 // The program, then each interpreter that the kernel starts for it.
 void add_programs(const Target& target, std::optional<Place> program,
                   std::vector<Attempt>& attempts) {
@@ -31,7 +40,7 @@ void add_programs(const Target& target, std::optional<Place> program,
     for (int depth = 0; depth < max_depth; ++depth) {
         if (!program || !S_ISREG(program->mode) || (program->mode & executable) == 0) return;
         attempts.push_back({Kind::use, ll::execute | ll::read_file, *program});
-        const Fd file = sys::open_regular_in_root(target.root(), program->path);
+        const Fd file = open_to_read(target.root(), program->path);
         const std::string interpreter = file ? interpreter_of(file) : "";
         if (interpreter.empty()) return;
         program = target.locate(AT_FDCWD, interpreter);
@@ -121,7 +130,15 @@ private:
         if (path.empty() && !(takes_empty && (flags() & AT_EMPTY_PATH) != 0)) return std::nullopt;
         return target_.locate(descriptor(layout_.dir), path, how);
     }
-    std::optional<Place> locate_name() const { return locate({.follow_last = false}); }
+
+    // An entry of a directory, to be made, removed or renamed. The kernel refuses "." and "..".
+    std::optional<Place> locate_name(int dir, int path_position) const {
+        const std::string path = target_.read_string(argument(path_position));
+        const std::string name = sys::base_name(path);
+        if (name.empty() || name == "." || name == "..") return std::nullopt;
+        return target_.locate(descriptor(dir), path, {.follow_last = false});
+    }
+    std::optional<Place> locate_name() const { return locate_name(layout_.dir, layout_.path); }
 
     void open(std::uint64_t flags, bool in_root = false) {
         if ((flags & O_PATH) != 0) return;
@@ -163,10 +180,9 @@ private:
     void move() {
         const bool links = layout_.action == Action::link;
         const bool exchanges = !links && (flags() & RENAME_EXCHANGE) != 0;
-        const auto from = locate({.follow_last = links && (flags() & AT_SYMLINK_FOLLOW) != 0});
-        const auto to = target_.locate(descriptor(layout_.second_dir),
-                                       target_.read_string(argument(layout_.second_path)),
-                                       {.follow_last = false});
+        const auto from =
+            links ? locate({.follow_last = (flags() & AT_SYMLINK_FOLLOW) != 0}) : locate_name();
+        const auto to = locate_name(layout_.second_dir, layout_.second_path);
         // Between two mounts the kernel returns EXDEV by itself.
         if (!from || from->mode == 0 || !to || from->mount != to->mount) return;
         const bool may_replace = !links && (flags() & RENAME_NOREPLACE) == 0;

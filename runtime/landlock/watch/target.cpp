@@ -1,6 +1,7 @@
 #include "runtime/landlock/watch/target.hpp"
 
 #include <elf.h>
+#include <linux/magic.h>
 #include <sys/uio.h>
 #include <sys/xattr.h>
 
@@ -121,7 +122,10 @@ std::optional<Target::MagicLink> Target::find_magic_link(const std::string& proc
         found.directory =
             open_without_links(root_.directory, fmt::format("{}/{}/{}", procfs, names[0], folder));
     }
-    return found.directory ? std::optional(std::move(found)) : std::nullopt;
+    // An image's own /proc could have plain links here, which would lead us out of its root.
+    if (!found.directory || sys::filesystem_type(found.directory) != PROC_SUPER_MAGIC)
+        return std::nullopt;
+    return found;
 }
 
 std::optional<Place> Target::examine_in_proc(const std::string& procfs,
