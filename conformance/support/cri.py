@@ -37,7 +37,7 @@ def _containerd(runtime: Path, folder: Path, layer: Path) -> Iterator[None]:
     config = run("containerd", "config", "default", env={"PATH": path}).stdout
     # What any runtime would need here. Lowering an OOM score takes CAP_SYS_RESOURCE.
     for default, ours in (("restrict_oom_score_adj = false", "restrict_oom_score_adj = true"),
-                          (r"registry\.k8s\.io/pause:[0-9.]+", BUSYBOX),
+                          (r"[a-z0-9.]+/pause:[0-9.]+", BUSYBOX),
                           ("/opt/cni/bin", "/usr/lib/cni"), ("/etc/cni/net.d", f"{folder}/cni"),
                           ("/opt/containerd", f"{folder}/opt")):
         config = re.sub(default, ours, config)
