@@ -38,7 +38,7 @@ void set_mode(const Node& wanted, FdRef file) {
                "set the mode");
 }
 
-void make_draft(const Node& wanted, FdRef dir, const struct stat& owner) {
+void make_draft(const Node& wanted, FdRef dir, const struct stat& owner, bool replaces) {
     const bool is_link = S_ISLNK(wanted.status().st_mode);
     Fd made;
     if (wanted.is_directory()) {
@@ -50,6 +50,8 @@ void make_draft(const Node& wanted, FdRef dir, const struct stat& owner) {
     } else {
         made = sys::open_at(dir, draft_name, O_WRONLY | O_CREAT | O_EXCL, 0600);
         copy_content(wanted, made);
+        // Or else a power cut could leave an empty file in place of both versions.
+        if (replaces) sys::check(::fdatasync(made.get()), "flush");
     }
     // An ordinary user cannot give a file to another, and then keeps it.
     if (::fchownat(made.get(), "", owner.st_uid, owner.st_gid, AT_EMPTY_PATH) < 0 &&
@@ -61,17 +63,23 @@ void make_draft(const Node& wanted, FdRef dir, const struct stat& owner) {
 
 class Applier {
 public:
-    Applier(Baseline baseline, std::vector<Node> older, const ApplyOptions& options)
-        : baseline_(std::move(baseline)), older_(std::move(older)), options_(options) {}
+    Applier(FdRef folder, Baseline baseline, std::vector<Node> older, const ApplyOptions& options)
+        : folder_(folder),
+          baseline_(std::move(baseline)),
+          older_(std::move(older)),
+          options_(options) {}
 
     // `host` is null in a dry run, for a directory that would have been made.
     void merge(const Node& changes, const Node* host, const std::string& dir_path) {
         if (host != nullptr) remove_draft(*host);
         const bool replaces = changes.hides_image() && host != nullptr;
         for (const std::string& name : all_names(replaces ? host : nullptr, changes)) {
-            if (name == draft_name) continue;
             const std::string path = dir_path + "/" + name;
             const auto wanted = changes.child(name);
+            if (name == draft_name) {
+                if (wanted && !wanted->is_deletion()) report(Outcome::skipped, path, *wanted);
+                continue;
+            }
             std::optional<Node> present;
             if (host != nullptr && !find(*host, name, path, present)) continue;
             if (!wanted || wanted->is_deletion()) {
@@ -105,7 +113,13 @@ private:
     }
 
     void remove_draft(const Node& dir) const {
-        if (!options_.dry_run) sys::remove_tree(dir.descriptor(), draft_name);
+        if (options_.dry_run) return;
+        // A draft directory is empty. One that is not is the host's, and makes us fail.
+        const int fd = dir.descriptor().get();
+        if (::unlinkat(fd, draft_name, 0) == 0 || errno == ENOENT ||
+            ::unlinkat(fd, draft_name, AT_REMOVEDIR) == 0)
+            return;
+        throw SysError(errno, "remove '{}'", sys::join_path(dir.path(), draft_name));
     }
 
     // Whether `test` is true of the file at `path` in one of the snapshot's ancestors.
@@ -133,8 +147,7 @@ private:
     bool may_create(const Node& wanted, const std::string& path) const {
         // A change between file and directory takes two steps, and may have been interrupted.
         const bool changes_type = wanted.is_directory() != baseline_.had_directory(path);
-        return options_.force || baseline_.at(path).empty() ||
-               (changes_type && (wanted.is_directory() || baseline_.had_directory(path))) ||
+        return options_.force || baseline_.at(path).empty() || changes_type ||
                any_older(path, [](const Node& older) { return older.is_deletion(); });
     }
 
@@ -167,14 +180,38 @@ private:
         return true;
     }
 
+    // Many links to one large file take little room in the store, and must take as little here.
+    bool link_draft(const Node& wanted, FdRef dir) const {
+        const auto copy = copies_.find({wanted.status().st_dev, wanted.status().st_ino});
+        if (copy == copies_.end()) return false;
+        const auto& [path, status] = copy->second;
+        try {
+            const Fd file =
+                sys::open_beneath(folder_, path.substr(1), O_PATH, sys::Follow::nothing);
+            return sys::same_file(sys::status_of(file), status) &&
+                   ::linkat(AT_FDCWD, sys::descriptor_path(file).c_str(), dir.get(), draft_name,
+                            AT_SYMLINK_FOLLOW) == 0;
+        } catch (const SysError&) {
+            return false;
+        }
+    }
+
     // The new file gets the owner of the one that it replaces, or else that of its directory.
     void write(const Node& wanted, const Node* dir, const Node* replaced, const std::string& path) {
         if (!options_.dry_run) {
             in_context(fmt::format("'{}'", sys::join_path(dir->path(), wanted.name())), [&] {
                 const int fd = dir->descriptor().get();
                 Undo discard([&] { remove_draft(*dir); });
-                make_draft(wanted, dir->descriptor(),
-                           (replaced != nullptr ? replaced : dir)->status());
+                if (!link_draft(wanted, dir->descriptor())) {
+                    make_draft(wanted, dir->descriptor(),
+                               (replaced != nullptr ? replaced : dir)->status(),
+                               replaced != nullptr);
+                    if (const struct stat& status = wanted.status();
+                        S_ISREG(status.st_mode) && status.st_nlink > 1) {
+                        copies_[{status.st_dev, status.st_ino}] = {
+                            path, sys::status_at(dir->descriptor(), draft_name).value()};
+                    }
+                }
                 const auto now = sys::status_at(dir->descriptor(), wanted.name());
                 if (now && (replaced == nullptr || !is_untouched(replaced->status(), *now))) {
                     throw Error("it was changed just now; run the command again");
@@ -236,9 +273,12 @@ private:
         }
     }
 
+    FdRef folder_;
     Baseline baseline_;
     std::vector<Node> older_;
     const ApplyOptions& options_;
+    // For each of the snapshot's files that has several links, the path and status of our copy.
+    std::map<std::pair<dev_t, ino_t>, std::pair<std::string, struct stat>> copies_;
 };
 
 }  // namespace
@@ -262,8 +302,9 @@ void apply_volume(const Store& store, const std::vector<Layer>& layers, const st
                                          sys::real_path(sys::descriptor_path(folder)));
     // Two calls at once would use the same draft name.
     if (!options.dry_run) sys::lock(host.descriptor());
-    Applier(store.baseline(layers, volume), std::move(older), options)
+    Applier(folder, store.baseline(layers, volume), std::move(older), options)
         .merge(changes->second, &host, "");
+    if (!options.dry_run) sys::check(::syncfs(host.descriptor().get()), "flush '{}'", host.path());
 }
 
 }  // namespace stockade::snapshot

@@ -12,7 +12,7 @@ enum class Outcome {
     written,
     deleted,
     conflict,  // The folder's file has changed since the container started, and stays.
-    skipped,   // A device, socket or FIFO.
+    skipped,   // A device, socket or FIFO, or a file with the name of our drafts.
 };
 std::string_view name_of(Outcome outcome);
 

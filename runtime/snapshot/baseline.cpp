@@ -77,7 +77,9 @@ struct Recorder {
         if (host) {
             // The time is checked after the content was read, in case it changes meanwhile.
             const std::string state = fingerprint(*host);
-            place.moved = parent.moved || has_changed(*host);
+            place.moved = parent.moved || has_changed(*host) ||
+                          (!earlier && written && written->is_directory() &&
+                           written->is_copy_of_another(*host));
             place.entries_changed = is_later(host->status().st_mtim);
             if (!earlier) files.emplace(place.path, place.moved ? unknown : state);
         } else if (!earlier && written && parent.entries_changed && written->was_copied_up()) {
@@ -138,10 +140,10 @@ bool Baseline::had_directory(const std::string& path) const {
 }
 
 void Baseline::extend(const Node& writes, const Node* earlier, const Node& host,
-                      std::int64_t began_ns) {
+                      std::int64_t began_ns, bool host_was_replaced) {
     Recorder recorder{files_, began_ns};
     recorder.record_directory(
-        {"", &writes, earlier, &host, recorder.is_later(host.status().st_mtim)});
+        {"", &writes, earlier, &host, recorder.is_later(host.status().st_mtim), host_was_replaced});
 }
 
 }  // namespace stockade::snapshot

@@ -27,7 +27,8 @@ public:
     // Adds the paths that `writes` changes and `earlier`, the changes below them, does not.
     // A start must not depend on the volume's size, so this is done at the save, and change times
     // show which files of `host` are no longer as they were at `began_ns`.
-    void extend(const Node& writes, const Node* earlier, const Node& host, std::int64_t began_ns);
+    void extend(const Node& writes, const Node* earlier, const Node& host, std::int64_t began_ns,
+                bool host_was_replaced);
 
 private:
     std::map<std::string, std::string> files_;

@@ -79,6 +79,8 @@ private:
         if (work &&
             (work->is_in_use() || work->outlives_container() || !try_lock(store_, "work/" + key))) {
             keep(work->parent);
+        } else if (const auto backup = work ? std::nullopt : backup_in_use(store_, key)) {
+            keep(backup->parent);
         } else {
             unused_writes.push_back(key);
         }

@@ -6,6 +6,7 @@
 
 #include <set>
 
+#include "runtime/snapshot/progress.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/path.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/snapshot/progress.hpp"
+#include "runtime/snapshot/budget.hpp"
 #include "runtime/snapshot/tree.hpp"
 
 namespace stockade::snapshot {

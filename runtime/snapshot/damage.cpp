@@ -4,6 +4,7 @@
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/format_version.hpp"
 #include "runtime/sys/log.hpp"
+#include "runtime/sys/path.hpp"
 
 namespace stockade::snapshot {
 namespace {
@@ -49,6 +50,12 @@ void Backup::write(const Store& store, const std::string& folder) const {
                "create '{}'", store.path_of(path));
 }
 
+std::optional<Backup> backup_in_use(const Store& store, const std::string& key) {
+    auto backup = Backup::read(store, "work/" + key);
+    if (backup && !Work{.key = key, .state_dir = backup->owner}.is_in_use()) backup.reset();
+    return backup;
+}
+
 std::string damage_advice(const Store& store) {
     const std::string& name = store.options().pod_namespace;
     return fmt::format("'stockade snapshot rm --damaged{}' removes it",
@@ -77,13 +84,10 @@ std::vector<std::string> remove_damaged(const Store& store) {
     }
     for (const std::string& key : store.list("work")) {
         if (!is_damaged([&] { store.find_work(key); })) continue;
-        if (const auto backup = Backup::read(store, "work/" + key)) {
-            const Work work{.key = key, .state_dir = backup->owner};
-            if (work.is_in_use()) {
-                log::warn("the damaged record of container '{}' stays until that is deleted",
-                          work.container_id());
-                continue;
-            }
+        if (const auto backup = backup_in_use(store, key)) {
+            log::warn("the damaged record of container '{}' stays until that is deleted",
+                      sys::base_name(backup->owner));
+            continue;
         }
         removed.push_back("work/" + key);
         move_to_trash(store, removed.back(), "tmp/" + sys::random_hex(16));

@@ -18,6 +18,9 @@ struct Backup {
     void write(const Store& store, const std::string& folder) const;
 };
 
+// The backup of the writes `key`, if their container exists now.
+std::optional<Backup> backup_in_use(const Store& store, const std::string& key);
+
 // Runs `read` and returns true. If it fails, warns and returns false.
 bool skip_if_damaged(const Store& store, const std::function<void()>& read);
 // The end of such a warning.

@@ -16,12 +16,9 @@ namespace {
 
 constexpr const char* intent_file = "intent.json";
 
-Fd lock_quota(const Store& store, const std::string& name) {
+std::string free_name(const Store& store, std::string name) {
     if (!name.empty()) store.require_free(name);
-    if (!store.options().max_bytes) return {};
-    Fd lock = sys::open_at(store.folder(), "../format", O_RDONLY);
-    sys::lock(lock);
-    return lock;
+    return name;
 }
 
 void flush_everything(const Store& store) {
@@ -110,9 +107,8 @@ std::vector<Intent> read_intents(const Store& store, std::string_view content) {
 
 Draft::Draft(const Store& store, std::string name, Effort effort)
     : store_(store),
-      name_(std::move(name)),
+      name_(free_name(store, std::move(name))),
       effort_(effort),
-      quota_lock_(lock_quota(store, name_)),
       room_(find_room(store, effort)),
       scratch_(store) {}
 
@@ -130,13 +126,22 @@ void Draft::charge_for(const std::string& name) {
     fill([&](Budget& budget) { budget.charge(measure(store_.tree({}, relative))); });
 }
 
+// The lock is taken only now, so that a slow input keeps no other draft waiting.
+void Draft::claim_room() {
+    if (!room_) return;
+    quota_lock_ = sys::open_at(store_.folder(), "../format", O_RDONLY);
+    sys::lock(quota_lock_);
+    Budget(find_room(store_, Effort::brief)).charge(size_.value_or(0));
+    make_room(store_, size_.value_or(0), effort_);
+}
+
 void Draft::describe(Layer layer) {
+    claim_room();
     layer.created = sys::timestamp(sys::Precision::seconds);
     layer.size = size_;
     sys::create_file(folder(), "meta.json", layer.text());
     Backup{layer.parent, name_}.write(store_, scratch_.path());
     if (!name_.empty()) sys::create_file(folder(), "name", scratch_.id() + "\n");
-    make_room(store_, size_.value_or(0), effort_);
     flush_everything(store_);
 }
 

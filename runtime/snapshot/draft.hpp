@@ -2,8 +2,8 @@
 
 #include <functional>
 
+#include "runtime/snapshot/budget.hpp"
 #include "runtime/snapshot/collect.hpp"
-#include "runtime/snapshot/progress.hpp"
 #include "runtime/snapshot/store.hpp"
 
 namespace stockade::snapshot {
@@ -31,12 +31,13 @@ public:
     std::string publish_writes_of(const Work& work);
 
 private:
+    void claim_room();
     void describe(Layer layer);
 
     const Store& store_;
     std::string name_;
     Effort effort_;
-    // With maxBytes, drafts are made one at a time, so that two do not count on the same room.
+    // With maxBytes, drafts are published one at a time, so that two do not count on the same room.
     Fd quota_lock_;
     std::optional<std::uint64_t> room_;
     Scratch scratch_;

@@ -7,7 +7,8 @@ namespace {
 
 // Why `name` is not valid; empty if it is.
 std::string fault_of(std::string_view name, bool is_new) {
-    if (!is_new && registry::is_reference(name)) {
+    // No host's name starts with a dot, so "../x" is a bad name and not a reference.
+    if (!is_new && !name.starts_with('.') && registry::is_reference(name)) {
         try {
             registry::Reference::parse(name);
             return "";

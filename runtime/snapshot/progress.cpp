@@ -1,9 +1,11 @@
 #include "runtime/snapshot/progress.hpp"
 
+#include <fmt/core.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdio>
 
-#include "runtime/snapshot/tree.hpp"
 #include "runtime/sys/clock.hpp"
 
 namespace stockade::snapshot {
@@ -49,16 +51,6 @@ void Progress::reach(std::uint64_t bytes) {
     redraw(fmt::format("{} [{:<{}}] {:3}% of {}", verb_,
                        std::string(done * bar_width / *total_, '#'), bar_width,
                        done * 100 / *total_, describe_size(*total_)));
-}
-
-void Budget::charge(std::uint64_t bytes) {
-    spent_ += (bytes + block_size - 1) / block_size * block_size;
-    if (room_ && spent_ > *room_) {
-        throw Error(
-            "the snapshot needs more than the {} that snapshots.maxBytes leaves; "
-            "'stockade snapshot rm' makes room",
-            describe_size(*room_));
-    }
 }
 
 }  // namespace stockade::snapshot

@@ -29,19 +29,4 @@ private:
     std::optional<std::int64_t> next_drawing_ms_;  // Absent without a terminal.
 };
 
-// Counts what a new snapshot layer takes in the store, before it is written.
-class Budget {
-public:
-    // Absent: no limit.
-    explicit Budget(std::optional<std::uint64_t> room) : room_(room) {}
-
-    // Throws if the bytes, in whole blocks, exceed the room that `snapshots.maxBytes` leaves.
-    void charge(std::uint64_t bytes);
-    std::uint64_t spent() const { return spent_; }
-
-private:
-    std::optional<std::uint64_t> room_;
-    std::uint64_t spent_ = 0;
-};
-
 }  // namespace stockade::snapshot

@@ -124,7 +124,8 @@ Work Work::read(std::string key, std::string_view text, const std::string& sourc
             .ephemeral = root["ephemeral"].boolean(),
             .image = root["image"].string(),
             .volumes = root["volumes"].list([](json::Node each) {
-                return Volume{each.required("path").string(), each.required("source").string()};
+                return Volume{each.required("path").string(), each.required("source").string(),
+                              each["sourceId"].string()};
             }),
             .began_ns = root["began"].integer<std::int64_t>()};
 }
@@ -135,12 +136,16 @@ std::string Work::text() const {
         out.field("version", volumes.empty() ? store_format : format_with_volumes);
         out.field("stateDir", state_dir);
         out.field("anchor", anchor.path).field("anchorId", anchor.identity);
+        // This key is older than `volumes`, and has nothing to do with them.
         out.field("volume", anchor.mount_root.path).field("volumeId", anchor.mount_root.identity);
         out.field("from", from).field("parent", parent).field("base", base);
         out.field("ephemeral", ephemeral).field("image", image).field("began", began_ns);
         out.key("volumes").array([&] {
             for (const Volume& each : volumes) {
-                out.object([&] { out.field("path", each.path).field("source", each.source); });
+                out.object([&] {
+                    out.field("path", each.path).field("source", each.source);
+                    out.field("sourceId", each.source_id);
+                });
             }
         });
         owners.write(out);

@@ -1,9 +1,8 @@
-// The functions of work.hpp that turn a container's writes into a snapshot layer.
+#include "runtime/snapshot/save.hpp"
 
 #include <algorithm>
 
 #include "runtime/snapshot/copy.hpp"
-#include "runtime/snapshot/work.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/log.hpp"
 #include "runtime/sys/path.hpp"
@@ -36,7 +35,8 @@ void add_baselines(const Store& store, const Work& work, const std::vector<Layer
                 const Node* changes = find_tree(writes, volume.path);
                 if (changes == nullptr) return;
                 const Node host = Node::of_directory(open_source(volume), volume.source);
-                baseline.extend(*changes, find_tree(earlier, volume.path), host, work.began_ns);
+                baseline.extend(*changes, find_tree(earlier, volume.path), host, work.began_ns,
+                                !DirectoryId{volume.source, volume.source_id}.is_present());
             });
             const std::string content = baseline.text();
             budget.charge(content.size());

@@ -85,6 +85,18 @@ bool Node::was_copied_up() const {
                                                   "user.overlay.origin", nullptr, 0) >= 0;
 }
 
+bool Node::is_copy_of_another(const Node& lower) const {
+    const std::string origin = read_xattr(files_[0], "user.overlay.origin");
+    alignas(file_handle) char space[sizeof(file_handle) + MAX_HANDLE_SZ];
+    auto* handle = reinterpret_cast<file_handle*>(space);
+    handle->handle_bytes = MAX_HANDLE_SZ;
+    int mount_id = 0;
+    return !origin.empty() &&
+           ::name_to_handle_at(lower.descriptor().get(), "", handle, &mount_id, AT_EMPTY_PATH) ==
+               0 &&
+           !origin.ends_with(std::string_view(space + sizeof(file_handle), handle->handle_bytes));
+}
+
 Attributes Node::attributes() const {
     Attributes result{status_.st_mode, status_.st_uid, status_.st_gid, status_.st_atim,
                       status_.st_mtim};

@@ -41,6 +41,9 @@ public:
     bool is_implied() const;
     // Whether overlayfs made this file of an upper directory as a copy of a lower one.
     bool was_copied_up() const;
+    // Whether it is known to be a copy of another file than `lower`. overlayfs records the file
+    // handle of the original only if root mounted it, outside a user namespace.
+    bool is_copy_of_another(const Node& lower) const;
 
     // overlayfs's own attributes are left out. Those of the file that have the same prefix are
     // escaped.

@@ -13,7 +13,12 @@ inline constexpr size_t max_volumes = 16;
 struct Volume {
     std::string path;    // In the container.
     std::string source;  // On the host.
-    bool operator==(const Volume&) const = default;
+    // DirectoryId::identity of the source when the writes began. It does not count for equality.
+    std::string source_id;
+
+    bool operator==(const Volume& other) const {
+        return path == other.path && source == other.source;
+    }
 };
 
 // The name of a volume's folders in the store.

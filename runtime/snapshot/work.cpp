@@ -76,7 +76,9 @@ std::vector<Volume> find_volumes(const Work& wanted, const std::vector<std::stri
                 ? fmt::format("snapshot '{}' has the volume '{}'", wanted.from, path)
                 : fmt::format("'volume={}'", path);
         if (!find_source) throw Error("{}, which cannot be mounted here", context);
-        volumes.push_back({path, in_context(context, [&] { return find_source(path); })});
+        const DirectoryId source =
+            in_context(context, [&] { return DirectoryId::at(find_source(path)); });
+        volumes.push_back({path, source.path, source.identity});
     }
     return volumes;
 }
@@ -111,11 +113,16 @@ Attached make_folders(const Store& store, const Work& work, const std::vector<La
         attached.memory = store.path_of("layers/" + layers[0].id + "/criu");
     }
     if (!work.volumes.empty()) sys::make_directory(store.folder(), folder + "/volumes", 0700);
-    for (const auto& [path, source] : work.volumes) {
+    for (const auto& [path, source, source_id] : work.volumes) {
         const std::string key = volume_key(path);
         attached.volumes[path] = prepare(lowers_of(store, layers, "volumes/" + key, source),
                                          fmt::format("{}/volumes/{}", folder, key),
                                          fmt::format("{}/work-{}", folder, key));
+    }
+    if (base.rootfs.empty()) {
+        sys::make_directory(store.folder(), folder + "/upper", 0755);
+        mark_implied(sys::open_directory(store.folder(), folder + "/upper"));
+        return attached;
     }
     // The root's comes last, since a save takes it as the sign that the container has run.
     static_cast<OverlayFolders&>(attached) =
@@ -207,6 +214,10 @@ void roll_back(const Store& store, Work work, const std::string& reference) {
                     path, work.container_id());
     }
     work.began_ns = now_ns();
+    for (Volume& volume : work.volumes) {
+        if (::access(volume.source.c_str(), F_OK) == 0)
+            volume.source_id = DirectoryId::at(volume.source).identity;
+    }
     sys::make_directory(scratch.folder(), "writes", 0700);
     write_markers(store, work, scratch.path() + "/writes");
     sys::replace_file(scratch.folder(), "writes/meta.json", work.text(), 0600,

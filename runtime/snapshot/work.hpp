@@ -1,10 +1,10 @@
-// Creating, saving, rolling back and discarding a container's writes in the store.
+// Creating, rolling back and discarding a container's writes in the store.
 #pragma once
 
 #include <functional>
 
 #include "runtime/snapshot/base.hpp"
-#include "runtime/snapshot/draft.hpp"
+#include "runtime/snapshot/store.hpp"
 
 namespace stockade::snapshot {
 
@@ -39,7 +39,7 @@ IdleWork lock_idle(const Store& store, const std::string& key);
 // Finds the writes that `wanted` describes, or starts them on its `from`. The container's
 // state folder must name their key already, so that other commands see that they are in use.
 // `wanted.volumes` needs only the paths, and those of the snapshot are added. If `wanted.parent`
-// is set, it stands for `from`.
+// is set, it stands for `from`. Without `base.rootfs`, only the volumes are ready to be mounted.
 Attached attach(const Store& store, Work wanted, const Base& base,
                 const FindSource& find_source = {});
 // Makes what attach() recorded for Attached::upper survive a power cut. It must precede any write
@@ -55,11 +55,5 @@ void keep_work(const Store& store, const Work& work);
 
 // The snapshot layers that the writes lie on.
 Chain chain_below(const Store& store, const Work& work);
-
-// Copies a container's writes into the draft, and returns the record to publish it with.
-Layer copy_writes(const Store& store, const Work& work, Draft& draft);
-
-// Publishes the writes of a container that has no process, by rename wherever that can be done.
-std::string save_idle(const Store& store, const Work& work, Draft& draft);
 
 }  // namespace stockade::snapshot

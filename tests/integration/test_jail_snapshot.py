@@ -1,4 +1,9 @@
-"""`stockade jail --project --snapshot`, as on a laptop: no operator config, and relative paths."""
+"""`stockade jail --snapshot`."""
+
+from harness.jail import Jail
+from harness.snapshots import Snapshots
+
+from conformance.support import registry
 
 
 def test_a_project_is_changed_in_a_copy_and_applied_afterwards(project):
@@ -15,3 +20,15 @@ def test_a_project_is_changed_in_a_copy_and_applied_afterwards(project):
     project.outside(f"{stockade} snapshot apply try-1 . .")
     assert project.outside("cat f; git status --short; git log --format=%s").split() == [
         "new", "??", "g", "second", "first"]
+
+
+def test_a_jail_starts_from_a_reference(bundle, tmp_path):
+    snapshots, jail = Snapshots(bundle), Jail(bundle.runtime)
+    jail("echo pushed > /shared/f", "--snapshot", "volume=/shared save-on-exit=s")
+    (tmp_path / "registry").mkdir()
+    with registry.start(tmp_path / "registry", 5003, secure=False) as server:
+        reference = f"{server.host}/team/jail:1"
+        snapshots("push", "s", reference)
+        snapshots.store = tmp_path / "empty"
+        snapshots.grant()
+        assert jail.output("cat /shared/f", "--snapshot", f"from={reference}") == "pushed"

@@ -53,6 +53,13 @@ def test_a_whole_compressed_stream_is_accepted(snapshots, content):
     assert snapshots.output("s", "cat /a /f") == "one\ntwo"
 
 
+def test_a_deep_path_costs_a_few_calls_for_each_directory(snapshots, tmp_path):
+    snapshots.runtime.wrapper = ["strace", "-o", tmp_path / "trace", "--trace=openat,openat2"]
+    snapshots("import", "-", "s", input=archive(entry("d/" * 300 + "f")))
+    snapshots.runtime.wrapper = []
+    assert len((tmp_path / "trace").read_text().splitlines()) < 300 * 10
+
+
 def test_an_empty_layer_is_imported_and_exported(snapshots, tmp_path):
     snapshots("import", "-", "s", input=archive())
     snapshots("export", "s", tmp_path / "s.tar.gz")

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 
 import pytest
+from harness import eventually
 from harness.bundle import new_id
 from harness.snapshots import Snapshots, archive, entry
 
@@ -114,6 +115,24 @@ def test_a_damaged_record_affects_only_what_it_describes(snapshots, record, dama
     snapshots("gc")
     assert (snapshots.contents("layers"), snapshots.contents("work")) == ([good], [])
     assert snapshots("list").stderr == ""
+
+
+def test_a_running_container_whose_record_is_empty_keeps_its_writes(snapshots):
+    container = snapshots.annotate("on").start()
+    container.exec("echo kept > /f")
+    next(snapshots.store.glob("local/work/*/meta.json")).write_text("")
+    assert snapshots("gc", "--format=json").json()["containers"] == 0
+    assert container.exec("cat /f").stdout == "kept\n"
+
+
+def test_a_stalled_import_blocks_no_save_and_cannot_exceed_the_limit(snapshots):
+    snapshots.grant(maxBytes=3 << 20)
+    stalled = snapshots.runtime.popen("snapshot", "import", "-", "late", stdin=subprocess.PIPE,
+                                      stderr=subprocess.PIPE)
+    eventually(lambda: list(snapshots.store.glob("local/tmp/*")), "the import's draft")
+    snapshots.make("first", "head -c 2000000 /dev/zero > /f")
+    assert b"maxBytes" in stalled.communicate(archive(entry("f", b"x" * 2000000)))[1]
+    assert snapshots.names() == ["first"]
 
 
 def test_a_record_of_a_later_release_is_never_removed(snapshots):

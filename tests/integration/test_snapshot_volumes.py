@@ -124,6 +124,7 @@ def test_a_volume_is_in_every_save_diff_and_rollback(any_project):
     assert (project.folder / "same").read_text() == "old\n"
 
 
+@pytest.mark.long
 def test_a_volume_survives_flattening(project):
     project.work("s0", "rm /work/gone; echo 0 > /work/edit")
     for n in range(1, 33):
@@ -218,6 +219,25 @@ def test_what_the_host_has_changed_is_a_conflict(any_project, moment):
     assert contents(folder) == {**AFTER, "same": "old\nnew\n"}
 
 
+@pytest.mark.parametrize("swapped", ["", "dir"])
+def test_a_folder_that_the_host_has_swapped_is_a_conflict(project, tmp_path, swapped):
+    other = shutil.copytree(project.folder, tmp_path / "other")
+    (other / "dir/a").write_text("own\n")
+    container = project.annotate("volume=/work ephemeral").start()
+    container.exec("echo new > /work/dir/a")
+    (project.folder / swapped).rename(tmp_path / "old")
+    (other / swapped).rename(project.folder / swapped)
+    (project.folder / swapped / "added").touch()
+    project("save", container.id, "s")
+    assert project.conflicts("s") == ["dir/a"]
+
+
+def test_hard_links_are_applied_as_links(any_project):
+    any_project.work("s", "cd /work; echo x > one; ln one dir/two; ln -f one edit")
+    any_project.apply("s")
+    assert (any_project.folder / "edit").stat().st_nlink == 3
+
+
 def test_a_change_that_was_undone_is_no_conflict(project):
     project.work("one", "echo one > /work/edit; touch /work/same")
     project.work("two", "echo two > /work/edit")
@@ -243,7 +263,8 @@ def test_apply_makes_nothing_dangerous_and_stays_inside(project, tmp_path, mount
     (project.folder / "mounted").mkdir()
     container = project.annotate("volume=/work ephemeral").start()
     container.exec("cd /work; echo x | tee dir/a shared mounted/a suid; chmod 6755 suid;"
-                   f"mkfifo fifo; rm -r to-file; ln -s {outside} to-file; mkdir -m 2755 sgid")
+                   "mkfifo fifo; touch .stockade-apply;"
+                   f"rm -r to-file; ln -s {outside} to-file; mkdir -m 2755 sgid")
     os.mknod(root_of(container) / "work/device", stat.S_IFCHR | 0o666, os.makedev(1, 3))
     os.setxattr(root_of(container) / "work/suid", "user.note", b"x")
     project("save", container.id, "s")
@@ -255,6 +276,7 @@ def test_apply_makes_nothing_dangerous_and_stays_inside(project, tmp_path, mount
         result = project.apply("s", *flags, status=1)
         assert (result["device"], result["fifo"], result["mounted"]) == (
             "skipped", "skipped", "conflict")
+        assert result[".stockade-apply"] == "skipped"
         assert result["dir"] == ("written" if flags else "conflict")
         assert contents(outside) == {"a": "old\n"}
     assert (project.folder / "shared").read_text() == "x\n"
@@ -341,6 +363,24 @@ def test_an_interrupted_apply_can_be_repeated(project, tmp_path, pytestconfig, c
             break
         kills += 1
     assert kills > 0
+
+
+@pytest.mark.parametrize("fault", ["signal=KILL", "error=ENOSPC"])
+def test_a_save_that_is_interrupted_loses_no_volume(project, fault):
+    id, look = new_id(), "cat /f /work/edit"
+    for call, ordinal in [("renameat2", 1), *(("renameat", n) for n in range(1, 6))]:
+        project.annotate("volume=/work").run("echo root > /f; echo volume > /work/edit", id=id)
+        project.runtime.wrapper = ["strace", "-o", "/dev/null", f"--trace={call}",
+                                   f"--inject={call}:{fault}:when={ordinal}"]
+        result = project("save", id, "s", check=False)
+        project.runtime.wrapper = []
+        assert result.status != 0 or "no space" in result.stderr
+        project("gc")
+        assert project.bundle.output(look, id=id) == "root\nvolume"
+        if project.names():
+            assert project.output("s", look) == "root\nvolume"
+            project("rm", "s")
+        project("rm", "--container", id)
 
 
 def test_a_store_with_volumes_of_format_2_still_works(project):

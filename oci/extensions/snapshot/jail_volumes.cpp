@@ -4,6 +4,9 @@
 #include "oci/extensions/snapshot/mounts.hpp"
 #include "oci/extensions/snapshot/use.hpp"
 #include "runtime/library/config.hpp"
+#include "runtime/registry/settings.hpp"
+#include "runtime/snapshot/archiver_request.hpp"
+#include "runtime/snapshot/save.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/log.hpp"
 #include "runtime/sys/path.hpp"
@@ -15,8 +18,10 @@ constexpr const char* flag = "--snapshot";
 
 class JailVolumes final : public library::JailSetup {
 public:
-    JailVolumes(snapshot::Policy policy, snapshot::StoreOptions store)
-        : policy_(std::move(policy)), store_(std::move(store)) {
+    JailVolumes(snapshot::Policy policy, const policy::OperatorConfig& config)
+        : policy_(std::move(policy)),
+          store_(snapshot::own_store(config, "")),
+          registries_(registry::Settings::read(config)) {
         require_free_name(store_, policy_.save_on_exit);
     }
 
@@ -57,19 +62,24 @@ private:
         // A jail has no state folder. The lock on its writes keeps gc away from them instead.
         const std::string state_dir = store_.path_of("jail-" + sys::random_hex(4));
         const bool is_ephemeral = policy_.save_on_exit.empty();
-        const snapshot::Work work{
-            .key = snapshot::Work::key_for(state_dir, ""),
-            .state_dir = state_dir,
-            .anchor = snapshot::Anchor::at(store_.options().path),
-            .from = policy_.from,
-            .owners = snapshot::Owners::of_container(
-                namespaces.maps.uids.empty() ? namespaces.last_maps : namespaces.maps),
-            .ephemeral = is_ephemeral,
-            .volumes = volumes_of(policy_),
-            .provisional = !is_ephemeral};
+        snapshot::Work work{.key = snapshot::Work::key_for(state_dir, ""),
+                            .state_dir = state_dir,
+                            .anchor = snapshot::Anchor::at(store_.options().path),
+                            .from = policy_.from,
+                            .owners = snapshot::Owners::of_container(namespaces.maps.uids.empty()
+                                                                         ? namespaces.last_maps
+                                                                         : namespaces.maps),
+                            .ephemeral = is_ephemeral,
+                            .volumes = volumes_of(policy_),
+                            .provisional = !is_ephemeral};
+        snapshot::Chain pulled;
+        if (registry::is_reference(work.from)) {
+            pulled = snapshot::pull_to_cache(store_, work.from, work.owners, registries_.access);
+            work.parent = pulled.layers[0].id;
+        }
         const snapshot::Store::Lock lock(store_);
         const snapshot::Attached attached =
-            snapshot::attach(store_, work, {.rootfs = "/"}, source_finder(*plan.root));
+            snapshot::attach(store_, work, {}, source_finder(*plan.root));
         writes_ = snapshot::lock_idle(store_, work.key);
         if (attached.volumes.empty())
             throw Error("name a bind to make copy-on-write, as in 'volume=/work'");
@@ -83,6 +93,7 @@ private:
 
     snapshot::Policy policy_;
     snapshot::Store store_;
+    registry::Settings registries_;
     std::optional<snapshot::IdleWork> writes_;
     bool has_run_ = false;
 };
@@ -104,10 +115,8 @@ std::unique_ptr<library::JailSetup> plan_jail_volumes(const Settings& settings,
         word = "volume=" + sys::clean_path(sys::join_path(sys::real_path("."), *path));
     }
     snapshot::Policy wanted = snapshot::read_policy(written);
-    return in_context(flag, [&] {
-        return std::make_unique<JailVolumes>(std::move(wanted),
-                                             snapshot::own_store(operator_config, ""));
-    });
+    return in_context(
+        flag, [&] { return std::make_unique<JailVolumes>(std::move(wanted), operator_config); });
 }
 
 }  // namespace stockade::oci

@@ -8,7 +8,7 @@
 #include "oci/extensions/snapshot/use.hpp"
 #include "oci/state/freeze.hpp"
 #include "runtime/snapshot/copy.hpp"
-#include "runtime/snapshot/work.hpp"
+#include "runtime/snapshot/save.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/path.hpp"
 #include "runtime/sys/text.hpp"

@@ -6,7 +6,7 @@
 #include "oci/extensions/snapshot/mounts.hpp"
 #include "runtime/snapshot/archiver_request.hpp"
 #include "runtime/snapshot/collect.hpp"
-#include "runtime/snapshot/work.hpp"
+#include "runtime/snapshot/save.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/format_version.hpp"
 #include "runtime/sys/log.hpp"

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "runtime/snapshot/archiver/tar_writer.hpp"
+#include "runtime/snapshot/budget.hpp"
 #include "runtime/snapshot/owners.hpp"
-#include "runtime/snapshot/progress.hpp"
 #include "runtime/snapshot/tree.hpp"
 
 namespace stockade::snapshot {
@@ -12,8 +12,8 @@ inline constexpr std::string_view whiteout_prefix = ".wh.";
 inline constexpr std::string_view opaque_entry = ".wh..wh..opq";
 
 struct ArchiveContent {
-    Manifest manifest;
-    std::vector<std::string> baselines;  // One for each of the manifest's volumes.
+    ExportHeader header;
+    std::vector<std::string> baselines;  // One for each of the header's volumes.
     Trees trees;
     // If it has any, only what leads from these to `trees` is written.
     Trees since;
@@ -26,7 +26,7 @@ void write_archive(const ArchiveContent& content, const IdTranslator& ids,
                    const ArchiveOutput& output);
 
 struct Unpacked {
-    Manifest manifest;  // Its volumes include the parent's.
+    ExportHeader header;  // Its volumes include the parent's.
     bool has_implied = false;
 };
 

@@ -10,7 +10,8 @@
 namespace stockade::snapshot {
 namespace {
 
-constexpr int manifest_format = 1;
+constexpr int header_format = 1;
+constexpr size_t max_image_name = 1024;
 constexpr std::string_view comment_prefix = "stockade ";
 constexpr std::string_view trailer_prefix = "stockade crc32 ";
 
@@ -28,25 +29,25 @@ std::string trailer_for(std::uint32_t crc) {
 
 }  // namespace
 
-std::string Manifest::comment() const {
+std::string ExportHeader::comment() const {
     json::Writer out;
     out.object([&] {
-        out.field("version", manifest_format).field("image", image).key("volumes").list(volumes);
+        out.field("version", header_format).field("image", image).key("volumes").list(volumes);
     });
     return std::string(comment_prefix) + out.text();
 }
 
-std::optional<Manifest> Manifest::from_comment(std::string_view comment) {
+std::optional<ExportHeader> ExportHeader::from_comment(std::string_view comment) {
     if (!comment.starts_with(std::string(comment_prefix) + "{")) return std::nullopt;
     const json::Document document(comment.substr(comment_prefix.size()), "the archive's comment",
                                   json::Encoding::any_bytes);
     const json::Node root = document.root();
-    json::read_version(root, manifest_format);
-    Manifest manifest{.image = root["image"].string()};
+    json::read_version(root, header_format);
+    ExportHeader header{.image = root["image"].string().substr(0, max_image_name)};
     const std::vector<std::string> listed = root["volumes"].strings();
-    for (const std::string& path : listed) add_volume_path(manifest.volumes, path);
-    if (manifest.volumes != listed) root["volumes"].reject("not a sorted list of clean paths");
-    return manifest;
+    for (const std::string& path : listed) add_volume_path(header.volumes, path);
+    if (header.volumes != listed) root["volumes"].reject("not a sorted list of clean paths");
+    return header;
 }
 
 void Checksum::add(std::string_view bytes) {

@@ -13,14 +13,14 @@ namespace stockade::snapshot {
 inline constexpr size_t tar_block = 512;
 
 // The content of the comment.
-struct Manifest {
+struct ExportHeader {
     std::string image;
     // Their changes lie at these paths. The archive starts with the baseline of each, in order.
     std::vector<std::string> volumes;
 
     std::string comment() const;
     // Nothing if the comment is another program's.
-    static std::optional<Manifest> from_comment(std::string_view comment);
+    static std::optional<ExportHeader> from_comment(std::string_view comment);
 };
 
 // A CRC-32 of all that comes before the last block of a stream.

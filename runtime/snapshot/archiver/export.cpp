@@ -6,6 +6,7 @@
 
 #include "runtime/snapshot/archiver/archive.hpp"
 #include "runtime/snapshot/diff.hpp"
+#include "runtime/snapshot/progress.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/log.hpp"
 
@@ -64,7 +65,7 @@ private:
     void add_children(const Node* old, const Node& node, const std::string& dir) {
         for (const std::string& name : all_names(old, node)) {
             // What lies below a volume's mount point is hidden, and the volume takes its place.
-            if (std::ranges::binary_search(content_.manifest.volumes, "/" + dir + name)) continue;
+            if (std::ranges::binary_search(content_.header.volumes, "/" + dir + name)) continue;
             const auto before = old != nullptr ? old->child(name) : std::nullopt;
             const auto current = node.child(name);
             if (current) {
@@ -204,7 +205,7 @@ private:
 
 void write_archive(const ArchiveContent& content, const IdTranslator& ids,
                    const ArchiveOutput& output) {
-    TarWriter tar(output, content.manifest);
+    TarWriter tar(output, content.header);
     Exporter(content, ids, tar, output.shows_progress).run();
     tar.close();
 }

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cstring>
+#include <deque>
 #include <set>
 
 #include "runtime/snapshot/archiver/archive.hpp"
 #include "runtime/snapshot/archiver/tar_reader.hpp"
 #include "runtime/snapshot/archiver/tree_builder.hpp"
 #include "runtime/snapshot/baseline.hpp"
+#include "runtime/snapshot/progress.hpp"
 #include "runtime/snapshot/volumes.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/path.hpp"
@@ -91,19 +93,19 @@ public:
           tar_(input) {}
 
     Unpacked run(const Trees& parent) {
-        Unpacked result{tar_.manifest().value_or(Manifest())};
-        for (const std::string& volume : result.manifest.volumes) read_baseline(volume);
+        Unpacked result{tar_.header().value_or(ExportHeader())};
+        for (const std::string& volume : result.header.volumes) read_baseline(volume);
         for (const auto& [path, tree] : parent) {
-            if (path != "/") add_volume_path(result.manifest.volumes, path);
+            if (path != "/") add_volume_path(result.header.volumes, path);
         }
-        make_trees(result.manifest.volumes);
+        make_trees(result.header.volumes);
         while (archive_entry* entry = tar_.next_entry()) {
             const char* name = archive_entry_pathname(entry);
             in_context(fmt::format("'{:.200}'", name != nullptr ? name : ""),
                        [&] { add(entry, split_path(name)); });
             progress_.reach(tar_.input_bytes());
         }
-        if (!tar_.manifest()) refuse_whole_image(trees_.front().builder.root());
+        if (!tar_.header()) refuse_whole_image(trees_.front().builder.root());
         for (Tree& tree : trees_) {
             const auto below = parent.find(tree.path);
             result.has_implied |=
@@ -158,10 +160,10 @@ private:
     }
 
     // containerd ignores the root's entry, which tar copies from whatever folder was packed. Those
-    // of our exports count. The first release's had no manifest, but were pax without user names.
+    // of our exports count. The first release's had no comment, but were pax without user names.
     bool root_counts(archive_entry* entry) const {
         const char* user = archive_entry_uname(entry);
-        return tar_.manifest() || (tar_.entry_is_pax() && (user == nullptr || *user == '\0'));
+        return tar_.header() || (tar_.entry_is_pax() && (user == nullptr || *user == '\0'));
     }
 
     // Returns false if the path has nothing to do with whiteouts.

@@ -13,7 +13,7 @@ namespace {
 // `written` are the topmost snapshot layers of `layers`, whose changes are to be written.
 ArchiveContent content_of(const Store& store, const std::vector<Layer>& layers,
                           const std::vector<Layer>& written) {
-    ArchiveContent content{.manifest = {layers[0].image, layers[0].volumes},
+    ArchiveContent content{.header = {layers[0].image, layers[0].volumes},
                            .trees = store.trees(written)};
     for (const std::string& volume : layers[0].volumes) {
         content.baselines.push_back(store.baseline(layers, volume).text());
@@ -80,8 +80,8 @@ Chain import_layer(const Store& store, FdRef input, const LayerImport& request) 
     draft.fill([&](Budget& budget) {
         const Unpacked unpacked = read_archive(input, ids, draft.folder(), budget,
                                                store.trees(parent.layers), request.shows_progress);
-        if (!unpacked.manifest.image.empty()) layer.image = unpacked.manifest.image;
-        layer.volumes = unpacked.manifest.volumes;
+        if (!unpacked.header.image.empty()) layer.image = unpacked.header.image;
+        layer.volumes = unpacked.header.volumes;
         layer.has_implied = unpacked.has_implied;
         sys::create_file(draft.folder(), record, layer.text());
     });

@@ -8,7 +8,7 @@
 namespace stockade::snapshot {
 
 TarReader::TarReader(FdRef input) : input_(input) {
-    read_manifest();
+    read_header();
     check(archive_read_support_format_tar(tar_.get()));
     check(archive_read_open(tar_.get(), this, nullptr, supply, nullptr));
 }
@@ -21,7 +21,7 @@ std::string_view TarReader::pull() {
 }
 
 // libarchive skips pax comments, so this looks at the first header before it does.
-void TarReader::read_manifest() {
+void TarReader::read_header() {
     constexpr size_t max_records_size = size_t{1} << 20;
     const auto records_size = [&] { return std::min(pax_records_size(start_), max_records_size); };
     while (start_.size() < tar_block + records_size()) {
@@ -31,7 +31,7 @@ void TarReader::read_manifest() {
     }
     for (const PaxRecord& record :
          split_pax_records(std::string_view(start_).substr(tar_block, records_size()))) {
-        if (record.key == "comment") manifest_ = Manifest::from_comment(record.value);
+        if (record.key == "comment") header_ = ExportHeader::from_comment(record.value);
     }
 }
 
@@ -124,7 +124,7 @@ void TarReader::verify_rest() {
     const Checksum::Verdict verdict = checksum_.verify();
     if (verdict == Checksum::Verdict::wrong)
         throw Error("the archive is damaged: its checksum is wrong");
-    if (verdict == Checksum::Verdict::absent && manifest_) {
+    if (verdict == Checksum::Verdict::absent && header_) {
         throw Error("the archive is damaged or was cut short: its checksum is missing");
     }
 }

@@ -19,7 +19,7 @@ public:
     ~TarReader() = default;
 
     // Present if it is an export of ours.
-    const std::optional<Manifest>& manifest() const { return manifest_; }
+    const std::optional<ExportHeader>& header() const { return header_; }
     // Null after the last entry, once the rest of the input has been read and verified.
     archive_entry* next_entry();
     bool entry_is_pax() const;
@@ -37,15 +37,15 @@ private:
     static la_ssize_t supply(archive* tar, void* self, const void** bytes);
     std::string_view pull();
     std::string_view next_bytes();
-    void read_manifest();
+    void read_header();
     void check(int result) const;
     void require_real_bytes(std::int64_t end) const;
     void verify_rest();
 
     Decompressor input_;
     Checksum checksum_;
-    std::optional<Manifest> manifest_;
-    std::string start_;  // What read_manifest() took.
+    std::optional<ExportHeader> header_;
+    std::string start_;  // What read_header() took.
     bool start_supplied_ = false;
     std::string padding_;
     std::int64_t size_ = 0;  // Of the uncompressed input so far.

@@ -51,10 +51,10 @@ std::string adjust_header(const std::string& header, std::string_view comment) {
 
 }  // namespace
 
-TarWriter::TarWriter(const ArchiveOutput& output, const Manifest& manifest)
+TarWriter::TarWriter(const ArchiveOutput& output, const ExportHeader& header)
     : compressor_(output.file, output.compression),
       observe_(output.observe_tar),
-      comment_(manifest.comment()) {
+      comment_(header.comment()) {
     check(archive_write_set_format_pax(tar_.get()));
     // File names are bytes, not text in the locale's encoding.
     check(archive_write_set_format_option(tar_.get(), "pax", "hdrcharset", "BINARY"));

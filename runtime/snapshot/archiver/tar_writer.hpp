@@ -22,7 +22,7 @@ struct ArchiveOutput {
 // Writes a pax archive in our envelope. Unless close() is called, it gets no end mark.
 class TarWriter {
 public:
-    TarWriter(const ArchiveOutput& output, const Manifest& manifest);
+    TarWriter(const ArchiveOutput& output, const ExportHeader& header);
     TarWriter(const TarWriter&) = delete;
     TarWriter& operator=(const TarWriter&) = delete;
     ~TarWriter();

@@ -1,6 +1,6 @@
 #include "runtime/snapshot/archiver/tree_builder.hpp"
 
-#include <algorithm>
+#include <deque>
 
 #include "runtime/snapshot/copy.hpp"
 #include "runtime/sys/file.hpp"
@@ -14,24 +14,6 @@ namespace {
 constexpr size_t max_recorded_bytes = size_t{1} << 30;
 constexpr int max_links = 40;
 
-Path joined(Path dir, const std::string& name) {
-    dir.push_back(name);
-    return dir;
-}
-
-// Nothing unless `root` has a directory there that is not implied itself.
-std::optional<Attributes> listed_attributes(const Node* root, const Path& path) {
-    if (root == nullptr) return std::nullopt;
-    std::deque<Node> ancestors;
-    const Node* node = root;
-    for (const std::string& name : path) {
-        auto next = node->child(name);
-        if (!next || !next->is_directory()) return std::nullopt;
-        node = &ancestors.emplace_back(std::move(*next));
-    }
-    return node->is_implied() ? std::nullopt : std::optional(node->attributes());
-}
-
 }  // namespace
 
 TreeBuilder::TreeBuilder(FdRef folder, const std::string& name, const IdTranslator& ids,
@@ -40,38 +22,42 @@ TreeBuilder::TreeBuilder(FdRef folder, const std::string& name, const IdTranslat
     budget_.charge(block_size);
     sys::make_directory(folder, name, 0700);
     root_ = sys::open_directory(folder, name);
-    record({}, std::nullopt);
 }
 
-void TreeBuilder::record(Path path, std::optional<Attributes> attributes) {
-    size_t xattr_bytes = 0;
-    if (attributes) {
-        for (const auto& [name, value] : attributes->xattrs)
-            xattr_bytes += name.size() + value.size();
-    }
-    budget_.charge(xattr_bytes);
-    recorded_bytes_ += sizeof attributes + xattr_bytes;
-    for (const std::string& part : path) recorded_bytes_ += sizeof(std::string) + part.size();
+void TreeBuilder::charge_memory(size_t bytes) {
+    recorded_bytes_ += bytes;
     if (recorded_bytes_ > max_recorded_bytes) throw Error("too many directories");
-    directories_[std::move(path)] = std::move(attributes);
+}
+
+void TreeBuilder::set_attributes(Record& record, Attributes attributes) {
+    size_t bytes = 0;
+    for (const auto& [name, value] : attributes.xattrs) bytes += name.size() + value.size();
+    budget_.charge(bytes);
+    charge_memory(bytes + attributes.xattrs.size() * sizeof(Xattr));
+    record.attributes = std::move(attributes);
 }
 
 // Does nothing if there is a file of that name, unless that is a whiteout.
-void TreeBuilder::make_directory(FdRef dir, const Path& dir_path, const std::string& name) {
-    const auto existing = sys::status_at(dir, name);
+void TreeBuilder::make_directory(const Directory& dir, const std::string& name) {
+    const auto existing = sys::status_at(dir.fd, name);
     if (existing && !is_whiteout(*existing)) return;
-    if (dir_path.size() == max_tree_depth)
+    if (dir.path.size() == max_tree_depth)
         throw Error("deeper than {} directories", max_tree_depth);
     budget_.charge(block_size);
-    if (existing) sys::remove_file(dir, name);
-    sys::make_directory(dir, name, 0700);
-    if (existing) make_opaque(sys::open_directory(dir, name));
-    record(joined(dir_path, name), std::nullopt);
+    charge_memory(2 * sizeof(Record) + name.size());
+    if (existing) sys::remove_file(dir.fd, name);
+    sys::make_directory(dir.fd, name, 0700);
+    if (existing) make_opaque(sys::open_directory(dir.fd, name));
+    dir.records.back()->children[name] = std::make_unique<Record>();
+}
+
+TreeBuilder::Directory TreeBuilder::open_root() {
+    return {sys::open_directory(root_, "."), {}, {&root_record_}};
 }
 
 // The kernel never follows a link here: each step opens one name without following it.
 TreeBuilder::Directory TreeBuilder::open(const Path& path, bool make) {
-    Directory dir{sys::open_directory(root_, ".")};
+    Directory dir = open_root();
     std::deque<std::string> rest(path.begin(), path.end());
     for (int links = 0; !rest.empty();) {
         const std::string name = std::move(rest.front());
@@ -80,14 +66,16 @@ TreeBuilder::Directory TreeBuilder::open(const Path& path, bool make) {
         if (name == "..") {
             dir.fd = sys::open_directory(dir.fd, "..");
             dir.path.pop_back();
+            dir.records.pop_back();
             continue;
         }
-        if (make) make_directory(dir.fd, dir.path, name);
+        if (make) make_directory(dir, name);
         Fd next = sys::open_beneath(dir.fd, name, O_PATH | O_NOFOLLOW, sys::Follow::nothing);
         const mode_t mode = sys::status_of(next).st_mode;
         if (S_ISDIR(mode)) {
             dir.fd = std::move(next);
             dir.path.push_back(name);
+            dir.records.push_back(dir.records.back()->children.at(name).get());
             continue;
         }
         if (!S_ISLNK(mode))
@@ -96,7 +84,7 @@ TreeBuilder::Directory TreeBuilder::open(const Path& path, bool make) {
         const std::string target = sys::read_link(next, "");
         const auto parts = text::words(target, "/");
         for (size_t i = parts.size(); i-- > 0;) rest.emplace_front(parts[i]);
-        if (target.starts_with('/')) dir = {sys::open_directory(root_, ".")};
+        if (target.starts_with('/')) dir = open_root();
     }
     return dir;
 }
@@ -112,21 +100,16 @@ void TreeBuilder::remove(const std::string& name) {
     const auto existing = sys::status_at(dir_.fd, name);
     if (!existing) return;
     sys::remove_tree(dir_.fd, name);
-    const Path path = joined(dir_.path, name);
-    auto below = directories_.lower_bound(path);
-    while (below != directories_.end() && below->first.size() >= path.size() &&
-           std::equal(path.begin(), path.end(), below->first.begin())) {
-        below = directories_.erase(below);
-    }
+    dir_.records.back()->children.erase(name);
 }
 
 void TreeBuilder::add_directory(const Path& path, Attributes attributes) {
-    if (path.empty()) return record({}, std::move(attributes));
+    if (path.empty()) return set_attributes(root_record_, std::move(attributes));
     enter_parent(path);
     const auto existing = sys::status_at(dir_.fd, path.back());
     if (existing && !S_ISDIR(existing->st_mode) && !is_whiteout(*existing)) remove(path.back());
-    make_directory(dir_.fd, dir_.path, path.back());
-    record(joined(dir_.path, path.back()), std::move(attributes));
+    make_directory(dir_, path.back());
+    set_attributes(*dir_.records.back()->children.at(path.back()), std::move(attributes));
 }
 
 void TreeBuilder::add_file(const Path& path, const Attributes& attributes,
@@ -172,25 +155,37 @@ void TreeBuilder::add_opaque_mark(const Path& directory) {
     if (!dir_.path.empty()) make_opaque(dir_.fd);
 }
 
-// These come last, since new files would change a directory's time and inherit its ACL.
 bool TreeBuilder::finish(const Node* below) {
-    constexpr timespec now{0, UTIME_NOW};
+    allow_many_descriptors();
+    Path path;
+    return finish(root_record_, root_, below, path);
+}
+
+// Attributes come last, since new files would change a directory's time and inherit its ACL.
+bool TreeBuilder::finish(const Record& record, FdRef dir, const Node* below, Path& path) {
     bool has_implied = false;
-    for (const auto& each : directories_) {
-        const Path& path = each.first;
-        in_context(fmt::format("'{:.200}'", text::join(path, "/")), [&] {
-            const Fd dir = open(path, false).fd;
-            if (const auto listed = each.second ? each.second : listed_attributes(below, path)) {
-                return apply(*listed, dir);
-            }
+    for (const auto& [name, child] : record.children) {
+        const auto lower = below != nullptr ? below->child(name) : std::nullopt;
+        path.push_back(name);
+        has_implied |= finish(*child, sys::open_at(dir, name, O_PATH | O_DIRECTORY | O_NOFOLLOW),
+                              lower && lower->is_directory() ? &*lower : nullptr, path);
+        path.pop_back();
+    }
+    const bool is_implied = !record.attributes && (below == nullptr || below->is_implied());
+    try {
+        if (is_implied) {
+            constexpr timespec now{0, UTIME_NOW};
             mark_implied(dir);
-            has_implied = has_implied || !path.empty();
             apply({S_IFDIR | 0755, ids_.to_file(IdKind::user, 0), ids_.to_file(IdKind::group, 0),
                    now, now},
                   dir);
-        });
+        } else {
+            apply(record.attributes ? *record.attributes : below->attributes(), dir);
+        }
+    } catch (const Error& error) {
+        throw Error("'{:.200}': {}", text::join(path, "/"), error.what());
     }
-    return has_implied;
+    return has_implied || (is_implied && !path.empty());
 }
 
 }  // namespace stockade::snapshot

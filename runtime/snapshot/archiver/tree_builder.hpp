@@ -1,10 +1,10 @@
 #pragma once
 
-#include <deque>
 #include <functional>
+#include <memory>
 
 #include "runtime/snapshot/archiver/entries.hpp"
-#include "runtime/snapshot/progress.hpp"
+#include "runtime/snapshot/budget.hpp"
 #include "runtime/snapshot/tree.hpp"
 
 namespace stockade::snapshot {
@@ -32,24 +32,32 @@ public:
     FdRef root() const { return root_; }
 
 private:
+    // A directory that was made. Its attributes are set at the end.
+    struct Record {
+        std::optional<Attributes> attributes;  // Absent if the archive did not list it.
+        std::map<std::string, std::unique_ptr<Record>> children;
+    };
     struct Directory {
         Fd fd;
-        Path path;  // Without symbolic links.
+        Path path;                     // Without symbolic links.
+        std::vector<Record*> records;  // From the root's to its own.
     };
 
+    Directory open_root();
     Directory open(const Path& path, bool make);
     // Makes `dir_` the directory that is to contain `path`.
     void enter_parent(const Path& path);
-    void make_directory(FdRef dir, const Path& dir_path, const std::string& name);
-    void record(Path path, std::optional<Attributes> attributes);
+    void make_directory(const Directory& dir, const std::string& name);
+    void set_attributes(Record& record, Attributes attributes);
+    void charge_memory(size_t bytes);
+    bool finish(const Record& record, FdRef dir, const Node* below, Path& path);
     void remove(const std::string& name);
 
     const IdTranslator& ids_;
     Budget& budget_;
     Fd root_;
     Directory dir_;
-    // Every directory, with its attributes if it was listed.
-    std::map<Path, std::optional<Attributes>> directories_;
+    Record root_record_;
     size_t recorded_bytes_ = 0;
 };
 

@@ -100,18 +100,18 @@ BOOST_AUTO_TEST_CASE(a_checksum_is_verified_however_the_stream_is_cut) {
 
 BOOST_AUTO_TEST_CASE(a_manifest_is_read_from_its_pax_record) {
     for (size_t length = 40; length < 60; ++length) {
-        const Manifest manifest{std::string(length, 'i'), {"/a=b", "/w\n"}};
-        const std::string text = pax_record("comment", manifest.comment()) + "9 cut";
+        const ExportHeader header{std::string(length, 'i'), {"/a=b", "/w\n"}};
+        const std::string text = pax_record("comment", header.comment()) + "9 cut";
         const std::vector<PaxRecord> records = split_pax_records(text);
         BOOST_REQUIRE_EQUAL(records.size(), 1U);
-        BOOST_CHECK_EQUAL(Manifest::from_comment(records[0].value).value().comment(),
-                          manifest.comment());
+        BOOST_CHECK_EQUAL(ExportHeader::from_comment(records[0].value).value().comment(),
+                          header.comment());
     }
-    BOOST_CHECK(!Manifest::from_comment("made by git"));
+    BOOST_CHECK(!ExportHeader::from_comment("made by git"));
     for (const char* bad :
          {R"(stockade {"version": 2})", R"(stockade {"version": 1, "volumes": ["/.."]})",
           R"(stockade {"version": 1, "volumes": ["/b", "/a"]})"}) {
-        BOOST_CHECK_THROW(Manifest::from_comment(bad), Error);
+        BOOST_CHECK_THROW(ExportHeader::from_comment(bad), Error);
     }
 }
 

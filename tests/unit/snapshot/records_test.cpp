@@ -5,6 +5,7 @@
 
 #include "runtime/snapshot/base.hpp"
 #include "runtime/snapshot/baseline.hpp"
+#include "runtime/snapshot/budget.hpp"
 #include "runtime/snapshot/progress.hpp"
 #include "runtime/sys/digest.hpp"
 #include "runtime/sys/error.hpp"
