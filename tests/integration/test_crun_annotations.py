@@ -18,6 +18,17 @@ def test_the_callers_groups_can_be_kept(bundle, value, groups):
         assert (host.parse_status(result.stdout)["Groups"].split(), result.stderr) == (groups, "")
 
 
+def test_a_floor_does_not_let_roots_groups_be_kept(root, bundle):
+    bundle.runtime.set_operator_config({"floor": {"jail": "hardened"}})
+    bundle.annotations[KEEP_GROUPS] = "1"
+    bundle.process["user"] = {"uid": 1000, "gid": 1000, "additionalGids": [5]}
+    container = bundle.start()
+    for result in (container.exec(STATUS, extra_groups=[71]),
+                   bundle.run(STATUS, extra_groups=[71])):
+        assert host.parse_status(result.stdout)["Groups"].split() == ["5"]
+        assert "root's groups" in result.stderr
+
+
 def test_engines_are_told_that_keeping_groups_is_unsafe(runtime):
     assert KEEP_GROUPS in runtime("features").json()["potentiallyUnsafeConfigAnnotations"]
 

@@ -3,12 +3,14 @@
 
 #include <algorithm>
 
+#include "bundle/compile/crun_annotations.hpp"
 #include "oci/extensions/extension.hpp"
 #include "oci/extensions/hardened/words.hpp"
 #include "oci/extensions/prepared.hpp"
 #include "runtime/jail/report.hpp"
 #include "runtime/sys/json_writer.hpp"
 #include "runtime/sys/procfs.hpp"
+#include "runtime/sys/self.hpp"
 #include "runtime/sys/text.hpp"
 
 namespace stockade::oci {
@@ -63,6 +65,17 @@ void warn_of_unmet_exceptions(const Request& request, const Policies& policies, 
          "the engine's config does not grant it");
 }
 
+// An annotation must not give root's groups to a container under a floor. An ordinary user may keep
+// their own, which is how they reach /dev/kvm.
+void drop_roots_groups(const Request& request, jail::Plan& plan) {
+    if (!request.floor || !plan.user || !plan.user->keeps_groups || !sys::is_host_root()) return;
+    plan.user->keeps_groups = false;
+    std::erase_if(plan.notes, [](const jail::Note& note) {
+        return note.text.ends_with(bundle::keep_groups_annotation);
+    });
+    plan.notes.push_back({"user", "floor.jail does not let a container keep root's groups"});
+}
+
 std::unique_ptr<Setup> plan_create(Prepared& prepared) {
     const Request request(prepared.policies);
     if (!request.applied) return nullptr;
@@ -73,12 +86,15 @@ std::unique_ptr<Setup> plan_create(Prepared& prepared) {
         {.layer = std::string(key),
          .text = fmt::format("{}, by {}", words, by_floor ? "floor.jail" : "io.stockade.jail"),
          .warn = false});
+    drop_roots_groups(request, prepared.plan);
     if (request.own) warn_of_unmet_exceptions(request, prepared.policies, prepared.plan);
     return nullptr;
 }
 
 std::unique_ptr<Setup> plan_exec(const Container&, const Policies& policies, jail::Plan& plan) {
-    if (const auto applied = Request(policies).applied) jail::harden(plan, *applied);
+    const Request request(policies);
+    if (request.applied) jail::harden(plan, *request.applied);
+    drop_roots_groups(request, plan);
     return nullptr;
 }
 
