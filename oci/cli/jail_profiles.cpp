@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "oci/extensions/policies.hpp"
-#include "runtime/sys/self.hpp"
+#include "oci/jail/environment.hpp"
 
 namespace stockade::cli {
 namespace {
@@ -20,14 +20,6 @@ void append(Words& words, const Arguments::Given& given) {
     words.insert(words.end(), given.values.begin() + 1, given.values.end());
 }
 
-// No shell has seen these words, and a team's members have different home folders.
-void expand_tilde(std::string& value) {
-    if (value != "~" && !value.starts_with("~/")) return;
-    const std::string home = sys::environment("HOME");
-    if (home.empty()) throw Error("'{}' needs HOME to be set", value);
-    value.replace(0, 1, home);
-}
-
 void append_flags(Words& words, const Words& written, std::span<const Flag> flags) {
     const Arguments parsed(written, flags, -1);
     if (!parsed.operands().empty()) {
@@ -36,7 +28,8 @@ void append_flags(Words& words, const Words& written, std::span<const Flag> flag
     }
     for (Arguments::Given given : parsed.given()) {
         if (names_a_profile(given)) throw Error("profiles do not nest");
-        for (std::string& value : given.values) expand_tilde(value);
+        // No shell has seen these words, and a team's members have different home folders.
+        for (std::string& value : given.values) value = oci::expand_tilde(value);
         append(words, given);
     }
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "runtime/sys/error.hpp"
+#include "runtime/sys/self.hpp"
 
 namespace stockade::oci {
 namespace {
@@ -45,6 +46,13 @@ void set_variable(Environment& environment, std::string_view written, const Envi
     } else if (const auto own = std::ranges::find(caller, name, name_of); own != caller.end()) {
         environment.push_back(*own);
     }
+}
+
+std::string expand_tilde(std::string path) {
+    if (path != "~" && !path.starts_with("~/")) return path;
+    const std::string home = sys::environment("HOME");
+    if (home.empty()) throw Error("'{}' needs HOME to be set", path);
+    return path.replace(0, 1, home);
 }
 
 void ensure_path(Environment& environment) {

@@ -20,6 +20,9 @@ using Kind = JailConfig::Mount::Kind;
 // On most systems all but the first are links into it.
 constexpr const char* system_folders[] = {"/usr",   "/bin",   "/sbin",  "/lib",
                                           "/lib32", "/lib64", "/libx32"};
+// These contain other programs' files, and the sockets of services that run commands on request.
+constexpr const char* shared_folders[] = {"/boot",     "/dev", "/dev/shm", "/etc",     "/run",
+                                          "/run/user", "/tmp", "/var",     "/var/lib", "/var/tmp"};
 // Some systems keep these in /run or /var, and only a link in /etc.
 constexpr const char* linked_settings[] = {"/etc/resolv.conf", "/etc/hosts", "/etc/ssl/certs",
                                            "/etc/ssl/ca-bundle.pem"};
@@ -41,6 +44,13 @@ std::vector<std::string> real_homes() {
         }
     }
     return homes;
+}
+
+// A profile decides what a later jail gets. A folder of dotfiles may contain the file that has it.
+std::vector<std::string> own_configs(const std::vector<std::string>& homes) {
+    std::vector<std::string> files{"/etc/stockade/config.json"};
+    for (const std::string& home : homes) files.push_back(home + "/.config/stockade/config.json");
+    return files;
 }
 
 // The caller's own path where that is possible, so that "~" in a flag means the same inside.
@@ -65,7 +75,7 @@ void check_project_folder(const std::string& folder, const std::vector<std::stri
     }
     const auto is_folder = [&](const char* path) { return folder == path; };
     if (std::ranges::any_of(system_folders, is_folder) ||
-        std::ranges::any_of(std::array{"/etc", "/tmp", "/dev", "/dev/shm"}, is_folder) ||
+        std::ranges::any_of(shared_folders, is_folder) || sys::parent_of(folder) == "/run/user" ||
         sys::is_within(folder, "/proc") || sys::is_within(folder, "/sys")) {
         refuse("is a folder of the system");
     }
@@ -73,8 +83,9 @@ void check_project_folder(const std::string& folder, const std::vector<std::stri
 
 Project::Project(JailConfig& config)
     : folder_(in_context("--project", [] { return sys::real_path("."); })),
-      home_(home_in_jail(folder_)) {
-    check_project_folder(folder_, real_homes());
+      home_(home_in_jail(folder_)),
+      homes_(real_homes()) {
+    check_project_folder(folder_, homes_);
     for (const JailConfig::Mount& mount : config.mounts) {
         given_.push_back(sys::clean_path(mount.destination));
     }
@@ -131,7 +142,8 @@ void Project::adjust(jail::Plan& plan) {
     }
     // Searching /etc takes about as long as building the jail, so the two run side by side.
     root.asks_for_masks = !is_replaced("/etc");
-    if (!guard_) in_context("--project", [&] { guard_.emplace(folder_, given_); });
+    if (!guard_)
+        in_context("--project", [&] { guard_.emplace(folder_, given_, own_configs(homes_)); });
     root.self_binds = guard_->binds();
 }
 

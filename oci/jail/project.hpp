@@ -31,6 +31,7 @@ private:
 
     std::string folder_;
     std::string home_;
+    std::vector<std::string> homes_;  // The caller's, on the host.
     std::vector<std::string> given_;  // The destinations of the caller's own mounts.
     std::vector<jail::Link> links_;
     std::optional<ProjectGuard> guard_;

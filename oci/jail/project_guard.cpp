@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "oci/jail/environment.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/log.hpp"
@@ -34,7 +35,8 @@ constexpr const char* tool_settings[] = {
 constexpr const char* placeholder_name = "commondir";
 constexpr std::string_view placeholder = "./\n";
 
-// An error is not taken for absence: a jail could close a folder now to open it in a later run.
+// An error does not count as absence. Otherwise one jail could run `chmod 0 .git`, and the next
+// would start with nothing in it protected, and undo the chmod.
 std::optional<struct stat> examine(const std::string& path) {
     struct stat status{};
     if (::lstat(path.c_str(), &status) == 0) return status;
@@ -51,7 +53,7 @@ std::string absolute(const std::string& base, std::string_view path) {
     return sys::clean_path(path.starts_with('/') ? path : sys::join_path(base, path));
 }
 
-// Without its quotes, escapes and comment.
+// A value of Git's config, without its quotes, escapes and comment.
 std::string git_value(std::string_view written) {
     std::string value;
     bool quoted = false;
@@ -81,10 +83,12 @@ std::vector<std::string> git_config_values(std::string_view content, std::string
     return values;
 }
 
-ProjectGuard::ProjectGuard(std::string project, std::vector<std::string> exempt)
+ProjectGuard::ProjectGuard(std::string project, std::vector<std::string> exempt,
+                           const std::vector<std::string>& more)
     : project_(std::move(project)), exempt_(std::move(exempt)) {
     std::erase_if(exempt_, [&](const auto& path) { return sys::is_within(project_, path); });
     for (const char* name : tool_settings) protect(sys::join_path(project_, name));
+    for (const std::string& path : more) protect(locate(project_, path));
     protect_repository();
 }
 
@@ -92,6 +96,13 @@ ProjectGuard::~ProjectGuard() {
     // Removing it would also unmount it in the other jails of this project, so the last one does.
     if (!git_folder_ || ::flock(git_folder_.get(), LOCK_EX | LOCK_NB) < 0) return;
     log::attempt([&] { sys::remove_file(git_folder_, placeholder_name); });
+}
+
+// A path that is written from outside the project may still lead into it, through a link.
+std::string ProjectGuard::locate(const std::string& base, const std::string& written) const {
+    std::string path = absolute(base, expand_tilde(written));
+    if (sys::is_within(path, project_) || ::access(path.c_str(), F_OK) < 0) return path;
+    return sys::real_path(path);
 }
 
 // The folders and links on the way are bound too, or the jail could rename one and make its own.
@@ -133,11 +144,15 @@ void ProjectGuard::protect_git_config(const std::string& path, int includes_left
     protect(path);
     const std::string content = read(path);
     for (const std::string& folder : git_config_values(content, "hookspath")) {
-        if (!folder.starts_with('~')) protect_hooks(absolute(project_, folder));
+        protect_hooks(locate(project_, folder));
+    }
+    // `git status` runs this program. The value may also be a boolean, or a name on PATH.
+    for (const std::string& program : git_config_values(content, "fsmonitor")) {
+        if (program.find('/') != std::string::npos) protect(locate(project_, program));
     }
     for (const std::string& included : git_config_values(content, "path")) {
-        if (includes_left == 0 || included.starts_with('~')) continue;
-        protect_git_config(absolute(sys::parent_of(path), included), includes_left - 1);
+        if (includes_left == 0) break;
+        protect_git_config(locate(sys::parent_of(path), included), includes_left - 1);
     }
 }
 
@@ -177,7 +192,7 @@ std::string ProjectGuard::find_git_folder() {
     return contains(project_) && std::ranges::none_of(exempt_, contains) ? path : "";
 }
 
-// Only a file that exists can be made read-only, so one stands there while any jail runs.
+// Only a file that exists can be made read-only, so we keep one there while any jail runs.
 void ProjectGuard::add_placeholder(const std::string& git_folder) {
     Fd folder = sys::open_directory(FdRef::cwd(), git_folder);
     sys::check(sys::retry([&] { return ::flock(folder.get(), LOCK_SH); }), "lock '{}'", git_folder);
@@ -189,7 +204,8 @@ void ProjectGuard::add_placeholder(const std::string& git_folder) {
         try {
             sys::create_file(folder, draft, placeholder, 0644);
         } catch (const SysError& error) {
-            // Then the jail cannot make one either. An owner could, after a chmod.
+            // If we may not write here, nor may the jail, unless it owns the folder and can chmod
+            // it.
             const bool is_ours = sys::status_of(folder).st_uid == ::geteuid();
             if (error.number() == EROFS || (error.number() == EACCES && !is_ours)) return;
             throw SysError(error.number(), "make '{}'", path);

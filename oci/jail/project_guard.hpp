@@ -18,7 +18,9 @@ namespace stockade::oci {
 class ProjectGuard {
 public:
     // `project` is canonical. A file at or below one of the `exempt` paths is not protected.
-    ProjectGuard(std::string project, std::vector<std::string> exempt);
+    // `more` are further files to protect if they are in the project.
+    ProjectGuard(std::string project, std::vector<std::string> exempt,
+                 const std::vector<std::string>& more = {});
     ProjectGuard(const ProjectGuard&) = delete;
     ProjectGuard& operator=(const ProjectGuard&) = delete;
     ~ProjectGuard();
@@ -28,6 +30,7 @@ public:
     void warn_of_changes() const;
 
 private:
+    std::string locate(const std::string& base, const std::string& written) const;
     void protect(const std::string& path, int links_left = 40);
     void protect_hooks(const std::string& folder);
     void protect_git_config(const std::string& path, int includes_left = 10);

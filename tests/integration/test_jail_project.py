@@ -112,6 +112,19 @@ def test_a_descriptor_is_passed_only_on_request(jail):
         os.close(each)
 
 
+def test_a_folder_is_refused_as_standard_input(project):
+    folder = os.open(project.home, os.O_RDONLY)
+    project("cat /dev/stdin/.ssh/id", stdin=folder, check=False).assert_refused("0 is a folder")
+    os.close(folder)
+
+
+def test_our_own_config_is_read_only_in_a_project_of_dotfiles(project):
+    project.outside("mkdir -p stockade ~/.config; echo {} >stockade/config.json;"
+                    "ln -s $PWD/stockade ~/.config/stockade")
+    project("echo x >stockade/config.json; mv stockade old; echo x >stockade/other")
+    assert project.outside("cat stockade/config.json stockade/other").split() == ["{}", "x"]
+
+
 def test_flags_replace_the_projects_own_mounts(project):
     project.outside("mkdir ~/kept")
     project("echo saved >~/file", "--bind", project.home / "kept", project.home)
@@ -136,7 +149,8 @@ def test_root_can_work_as_the_projects_owner(root, runtime):
 
 def test_folders_that_are_no_project_are_refused(project):
     for cwd, phrase in [("/", "root folder"), (project.home, "is your home"), ("/etc", "system"),
-                        (project.home.parent, "contains your home"), ("/proc/sys", "system")]:
+                        (project.home.parent, "contains your home"), ("/proc/sys", "system"),
+                        ("/run", "system"), ("/var", "system")]:
         assert project("true", cwd=cwd, check=False).assert_refused(phrase).status == 125
     project.outside("ln -s . ~/alias")
     project("true", cwd=project.home, env={"HOME": f"{project.home}/alias/"},
@@ -189,6 +203,12 @@ class TestGit:
          "rm .git/hooks; mkdir .git/hooks; cp payload .git/hooks/pre-commit"),
         ("touch team; git config include.path ../team",
          "git config -f team core.fsmonitor $PWD/payload"),
+        ("mkdir a; git config core.hooksPath '~/src/app/a'", "cp payload a/pre-commit"),
+        ("mkdir a; ln -s src ~/alias; git config core.hooksPath ~/alias/app/a",
+         "cp payload a/pre-commit"),
+        ("touch team; git config include.path '~/src/app/team'",
+         "git config -f team core.fsmonitor $PWD/payload"),
+        ("cp /bin/false watch; git config core.fsmonitor ./watch", "cp -f payload watch"),
         ("mv .git store; echo 'gitdir: store' >.git", "cp payload store/hooks/pre-commit"),
     ])
     def test_no_hook_can_be_left(self, project, prepare, attack):

@@ -118,17 +118,19 @@ oci::Environment environment_of(const Arguments& arguments, const oci::Project* 
     return result;
 }
 
+void refuse_folder(int number) {
+    struct stat status{};
+    if (::fstat(number, &status) < 0 || !S_ISDIR(status.st_mode)) return;
+    throw Error("descriptor {} is a folder, from which '..' leads out of the jail; use --bind",
+                number);
+}
+
 int kept_descriptor(const std::string& written) {
     const int number = text::to_integer<int>(written).value_or(-1);
     if (number < 0) throw Error("--keep-fd: '{}' is not a descriptor's number", written);
     // One that is close-on-exec is our own.
     if (::fcntl(number, F_GETFD) != 0) throw Error("--keep-fd: descriptor {} is not open", number);
-    if (S_ISDIR(sys::status_of(FdRef(number)).st_mode)) {
-        throw Error(
-            "--keep-fd: descriptor {} is a folder, from which '..' leads out of the jail; "
-            "use --bind",
-            number);
-    }
+    in_context("--keep-fd", [&] { refuse_folder(number); });
     return number;
 }
 
@@ -145,6 +147,7 @@ library::Command command_of(const Arguments& arguments, const oci::Project* proj
             sys::clean_path(folder->starts_with('/') ? *folder : program.cwd + '/' + *folder);
     }
     program.env = environment_of(arguments, project, program.cwd);
+    for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) refuse_folder(stream);
     for (const std::string& written : arguments.values("keep-fd")) {
         program.kept_descriptors.push_back(kept_descriptor(written));
     }
