@@ -36,7 +36,10 @@ Task<> Dialer::pause(Deadline deadline) {
 
 // Ends when there is an address to start with, or there will be none.
 Task<std::shared_ptr<Lookup>> Dialer::look_up(std::string name) {
-    if (services_.docker_resolver) {
+    // Another container could take the name of the company's proxy, and be sent the credentials.
+    const bool gets_credentials = !services_.proxy_authorization.empty() &&
+                                  name == services_.launch.company_proxy->server.name;
+    if (services_.docker_resolver && !gets_credentials) {
         const auto answer = services_.docker_resolver->look_up(name, wake_);
         while (!answer->is_complete()) co_await pause(never);
         // Docker forwards a name that is not a container's, and so gets a stand-in from us. A

@@ -208,6 +208,8 @@ Task<> Flow::decrypt() {
     client_tls_ = std::make_unique<TlsStream>(client_, std::move(session));
     client_.set_deadline(after_ms(limits::handshake_ms));
     co_await client_tls_->handshake();
+    // We have nothing to send, and under Nagle's algorithm the request waits for this for 40 ms.
+    client_.acknowledge_now();
     protocol_ = Protocol::http;
     awaits_answer_ = true;
 }

@@ -177,6 +177,10 @@ void TcpStream::abort() {
     descriptor_->close(ignored);
 }
 
+void TcpStream::acknowledge_now() {
+    set_option(fd(), IPPROTO_TCP, TCP_QUICKACK, 1);
+}
+
 void TcpStream::release_idle_buffers() {
     if (!is_aborted()) buffers_.release_if_idle();
 }

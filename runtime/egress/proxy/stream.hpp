@@ -85,6 +85,7 @@ public:
     // Resets the connection, so that the peer cannot take this for a clean end.
     void abort();
 
+    void acknowledge_now();
     // Called once a second.
     void release_idle_buffers();
     Peer peer();
