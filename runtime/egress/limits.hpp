@@ -10,8 +10,8 @@ inline constexpr size_t names = 65'536;
 inline constexpr size_t header_bytes = size_t{64} << 10;   // An HTTP header or a TLS hello.
 inline constexpr size_t memory_bytes = size_t{512} << 20;  // With its sockets' buffers.
 // See proxy/socket_buffers.hpp. A connection has two sockets.
-inline constexpr size_t large_buffer_bytes = size_t{64} << 20;
-inline constexpr size_t medium_buffer_sockets = 768;
+inline constexpr size_t large_buffer_bytes = size_t{48} << 20;
+inline constexpr size_t medium_buffer_sockets = 512;
 inline constexpr size_t pending_lookups = 8192;
 // How long a client may keep a connection before it uses it, as connection pools do.
 inline constexpr int first_byte_ms = 120'000;

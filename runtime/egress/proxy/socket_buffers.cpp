@@ -23,7 +23,7 @@ struct Sizes {
 };
 // In the order of SocketBuffers::Size. A large receive buffer grows from this size.
 constexpr Sizes sizes[] = {
-    {24 * kib, 2 * kib, 16 * kib},
+    {20 * kib, 2 * kib, 16 * kib},
     {128 * kib, 32 * kib, 32 * kib},
     {256 * kib, 256 * kib, SocketBuffers::large_portion},
 };
