@@ -12,6 +12,8 @@ namespace {
 constexpr size_t npos = std::string_view::npos;
 constexpr size_t max_path = 8192;
 constexpr size_t max_readings = 32;
+// A connection keeps the readings of its request, so they count towards the proxy's memory.
+constexpr size_t max_bytes_of_readings = 4 * max_path;
 
 bool is_control(unsigned char byte) {
     return byte < ' ' || byte == 0x7f;
@@ -63,6 +65,13 @@ std::string with_single_slashes(std::string_view path) {
     return result;
 }
 
+// A URL parser takes "//x/y" for the path "/y" on the host "x".
+std::string without_authority(std::string_view path) {
+    if (!path.starts_with("//")) return std::string(path);
+    const size_t end = path.find('/', path.find_first_not_of('/'));
+    return end == npos ? "/" : std::string(path.substr(end));
+}
+
 std::string decoded_again(std::string_view path) {
     // In pieces, since canonical() would escape a pattern's wildcards.
     std::vector<std::string> pieces;
@@ -79,6 +88,7 @@ constexpr Reinterpretation reinterpretations[] = {
     [](std::string_view path) { return replace_all(path, "\\", "/"); },   // IIS, Node.js
     without_parameters,                                                   // Tomcat
     with_single_slashes,                                                  // nginx, Apache
+    without_authority,                                                    // Node.js, Python
     // These two happen behind a proxy that passes on the decoded path.
     decoded_again,
     [](std::string_view path) { return std::string(path.substr(0, path.find_first_of("?#"))); },
@@ -93,7 +103,9 @@ bool is_dot_segment(std::string_view segment) {
 // Applies the reinterpretations in every order, since servers are chained.
 std::vector<std::string> readings_of(std::string path) {
     std::vector<std::string> readings{std::move(path)};
+    size_t bytes = 0;
     for (size_t i = 0; i < readings.size(); ++i) {
+        bytes += readings[i].size();
         if (std::ranges::any_of(text::split(readings[i], '/'), is_dot_segment)) {
             throw Error("the path is ambiguous: some servers would find a dot segment in it");
         }
@@ -101,7 +113,7 @@ std::vector<std::string> readings_of(std::string path) {
             std::string other = reinterpret(readings[i]);
             if (std::ranges::count(readings, other) == 0) readings.push_back(std::move(other));
         }
-        if (readings.size() > max_readings) {
+        if (readings.size() > max_readings || bytes > max_bytes_of_readings) {
             throw Error("the path is ambiguous: servers could read it in too many ways");
         }
     }

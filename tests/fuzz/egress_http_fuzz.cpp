@@ -41,6 +41,7 @@ void check_request(std::string_view bytes, size_t piece) {
         if (!body) return;
         host = request_host(request.head());
         effective_methods(request.head());
+        reject_path_override(request.head());
     } catch (const stockade::Error& refusal) {
         plain_response("403 Forbidden", refusal.what());
         return;

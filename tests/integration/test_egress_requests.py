@@ -1,5 +1,6 @@
 """Rules by method and path."""
 
+import http.server
 import random
 import re
 
@@ -78,6 +79,27 @@ def test_the_server_gets_the_path_that_was_judged(pod, internet):
          "Upgrade: tcp\r\n")
     assert internet.recorded == (b"GET /a/@x%2fy?q=/../ HTTP/1.1\r\nHost: api.example.com\r\n"
                                  b"Connection: close\r\n\r\n")
+
+
+def test_the_body_of_a_get_does_not_become_a_request(pod, internet):
+    """Python's server does not read that body, and goes on to parse it."""
+    methods = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def answer(self):
+            methods.append(self.command)
+            self.wfile.write(b"HTTP/1.1 204 No Content\r\n\r\n")
+
+        do_GET = do_DELETE = answer
+
+    body = "DELETE / HTTP/1.1\r\nHost: api.example.com\r\nConnection: close\r\n\r\n"
+    head = f"GET / HTTP/1.1\r\nHost: api.example.com\r\nContent-Length: {len(body)}\r\n\r\n"
+    pod.start("read:api.example.com:8090/*")
+    with serving(internet, 8090, lambda peer: Handler(peer, ("", 0), None)):
+        pod.exchange("api.example.com", 8090, (head + body).encode())
+    assert methods == ["GET"]
 
 
 def test_a_websocket_needs_more_than_read(pod, internet):

@@ -61,12 +61,13 @@ def test_the_value_goes_nowhere_else(pod, internet):
     container.exec(f"{BEARER} http://api.example.com https://www.example.org")
     container.exec('curl -sS "https://api.example.com/?$API_TOKEN"')
     container.exec(f"{BEARER} -X TRACE https://api.example.com")
+    container.exec(f"{BEARER} -H 'X-HTTP-Method-Override: trace' https://api.example.com")
     assert "is refused" in container.exec(
         f"{BEARER} -H 'Host: www.example.org' https://api.example.com").stdout
     assert "certificate: hostname mismatch" in container.exec(
         f"{BEARER} https://uncertified.example.com").stdout
     seen = internet.requests()[before:]
-    assert len(seen) == 4 and all(placeholder in line and VALUE not in line for line in seen)
+    assert len(seen) == 5 and all(placeholder in line and VALUE not in line for line in seen)
 
 
 def test_a_server_that_the_host_does_not_trust_gets_nothing(pod, internet, mount, tmp_path):

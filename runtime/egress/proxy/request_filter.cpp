@@ -45,10 +45,13 @@ RequestFilter::Admission RequestFilter::admit(HttpHead& head) {
         if (!normalise_target(head)) return {Outcome::other_destination};
         current_ = {head.method, path_of(head.target)};
         upgrade = restrict_upgrade(head, is_free);
+        if (!is_free) close_after_unusual_body(head);
         if (is_judged) {
             current_->request = request;  // So that a refusal is logged with the path.
             current_->request = request = describe(head, upgrade);
             current_->path = path_of(head.target);
+        } else if (gets_secrets) {
+            request.methods = effective_methods(head);
         }
     } catch (const Error& error) {
         return refuse(error.what());
@@ -108,6 +111,7 @@ bool RequestFilter::normalise_target(HttpHead& head) const {
 
 // Also puts the path into the form that is judged.
 Request RequestFilter::describe(HttpHead& head, Upgrade upgrade) const {
+    reject_path_override(head);
     Request request{destination_.name, destination_.port, effective_methods(head)};
     request.upgrades = upgrade != Upgrade::none;
     if (head.target != "*") {

@@ -70,7 +70,8 @@ bool SecretStore::limits_requests_to(std::string_view name, std::uint16_t port) 
 std::vector<std::string> SecretStore::insert(HttpHead& head, const Request& request) const {
     std::vector<std::string> used;
     // The response to TRACE repeats the request, and would reveal the secret.
-    if (text::upper(head.method) == "TRACE") return used;
+    const auto is_trace = [](const std::string& method) { return text::upper(method) == "TRACE"; };
+    if (std::ranges::any_of(request.methods, is_trace)) return used;
     const auto covers = [&](const Rule& rule) { return rule.covers(request); };
     for (const Entry& entry : entries_) {
         if (entry.value.empty() || std::ranges::none_of(entry.hosts, covers)) continue;

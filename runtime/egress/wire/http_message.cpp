@@ -17,15 +17,31 @@ using boost::beast::iequals;
 using View = boost::beast::string_view;
 
 constexpr size_t npos = std::string_view::npos;
+// An empty field takes 4 bytes to send and 64 to keep.
+constexpr size_t max_fields = 1000;
 
 bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
     return std::ranges::any_of(words, [&](std::string_view each) { return iequals(word, each); });
+}
+
+// CGI gives a name with '_' the same variable as one with '-'.
+bool is_field(std::string name, std::initializer_list<std::string_view> names) {
+    std::ranges::replace(name, '_', '-');
+    return is_one_of(name, names);
 }
 
 // Beast passes these, and servers disagree about what they mean.
 void reject_ambiguity(const HttpHead& head, std::string_view raw, bool chunked) {
     if (raw.find("\r\n ") != npos || raw.find("\r\n\t") != npos) {
         throw Error("a header field is folded");
+    }
+    // A proxy on the way removes the fields that Connection names, and may still send the body.
+    for (const std::string_view options : head.values("Connection")) {
+        for (const std::string_view name : text::words(options, ", \t")) {
+            if (is_one_of(name, {"Host", "Content-Length", "Transfer-Encoding"})) {
+                throw Error("the field Connection names {}", name);
+            }
+        }
     }
     const auto codings = head.values("Transfer-Encoding");
     const auto lengths = head.values("Content-Length");
@@ -82,6 +98,9 @@ private:
     void on_response_impl(int, View, int, error_code&) override {}
     void on_field_impl(http::field, View name, View value, error_code&) override {
         if (in_body_) return add_trailer(name, value);
+        if (head.fields.size() == max_fields) {
+            throw Error("an HTTP header has more than {} fields", max_fields);
+        }
         head.fields.push_back({name, value});
     }
 #if BOOST_VERSION >= 109000
@@ -243,14 +262,8 @@ Upgrade restrict_upgrade(HttpHead& head, bool others_pass) {
 
 std::vector<std::string> effective_methods(const HttpHead& head) {
     std::vector<std::string> methods{head.method};
-    for (const auto& [written, value] : head.fields) {
-        // CGI gives both spellings the same variable.
-        std::string name = written;
-        std::ranges::replace(name, '_', '-');
-        if (is_one_of(name, {"X-Original-URL", "X-Rewrite-URL"})) {
-            throw Error("the field {} could override the path", written);
-        }
-        if (is_one_of(name, {"X-HTTP-Method-Override", "X-HTTP-Method", "X-Method-Override"})) {
+    for (const auto& [name, value] : head.fields) {
+        if (is_field(name, {"X-HTTP-Method-Override", "X-HTTP-Method", "X-Method-Override"})) {
             for (const auto method : text::words(value, ", \t")) {
                 methods.push_back(text::upper(method));
             }
@@ -259,6 +272,22 @@ std::vector<std::string> effective_methods(const HttpHead& head) {
     constexpr size_t max_methods = 8;
     if (methods.size() > max_methods) throw Error("the request overrides its method too often");
     return methods;
+}
+
+void reject_path_override(const HttpHead& head) {
+    for (const HttpHead::Field& field : head.fields) {
+        if (is_field(field.name, {"X-Original-URL", "X-Rewrite-URL"})) {
+            throw Error("the field {} could override the path", field.name);
+        }
+    }
+}
+
+void close_after_unusual_body(HttpHead& head) {
+    if (head.method == "POST" || head.method == "PUT" || head.method == "PATCH") return;
+    const auto lengths = head.values("Content-Length");
+    if (!head.values("Transfer-Encoding").empty() || (!lengths.empty() && lengths[0] != "0")) {
+        head.set("Connection", "close");
+    }
 }
 
 std::string serialise_request(const HttpHead& head) {

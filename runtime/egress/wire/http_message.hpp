@@ -74,9 +74,15 @@ enum class Upgrade { none, websocket, other };
 // `others_pass`, it removes all but WebSocket. Returns what is left.
 Upgrade restrict_upgrade(HttpHead& head, bool others_pass);
 
-// The request's method, then those of X-HTTP-Method-Override and its like. Throws for a field
-// that overrides the path.
+// The request's method, then those of X-HTTP-Method-Override and its like.
 std::vector<std::string> effective_methods(const HttpHead& head);
+
+// Throws for X-Original-URL and its like, which some servers prefer to the target.
+void reject_path_override(const HttpHead& head);
+
+// Some servers do not read the body of a GET, and would take it for the next request. So a request
+// with a body becomes the last of its connection, unless it is a POST, PUT or PATCH.
+void close_after_unusual_body(HttpHead& head);
 
 std::string serialise_request(const HttpHead& head);
 

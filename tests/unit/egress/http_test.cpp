@@ -64,7 +64,33 @@ BOOST_AUTO_TEST_CASE(a_field_may_override_the_method_but_not_the_path) {
     HttpHead head{.method = "POST", .fields = {{"x_http-method-override", "delete"}}};
     BOOST_TEST(effective_methods(head) == (std::vector<std::string>{"POST", "DELETE"}));
     head.set("X-Original-URL", "/admin");
-    BOOST_CHECK_THROW(effective_methods(head), std::exception);
+    BOOST_CHECK_THROW(reject_path_override(head), std::exception);
+}
+
+BOOST_AUTO_TEST_CASE(connection_may_not_name_the_host_or_the_length) {
+    for (const char* name : {"content-length", "close, Transfer-Encoding", "Host"}) {
+        BOOST_TEST(forward(start + "Connection: " + name + "\r\n\r\n") == "refused", name);
+    }
+    BOOST_TEST(forward(start + "Connection: keep-alive, TE\r\n\r\n") != "refused");
+}
+
+BOOST_AUTO_TEST_CASE(a_head_has_at_most_1000_fields) {
+    std::string head = start;
+    for (int count = 1; count < 1000; ++count) head += "X: y\r\n";
+    BOOST_TEST(forward(head + "\r\n") != "refused");
+    BOOST_TEST(forward(head + "X: y\r\n\r\n") == "refused");
+}
+
+BOOST_AUTO_TEST_CASE(only_an_unusual_body_ends_its_connection) {
+    const auto closes = [](const char* method, const char* name, const char* value) {
+        HttpHead head{.method = method, .fields = {{name, value}}};
+        close_after_unusual_body(head);
+        return !head.values("Connection").empty();
+    };
+    BOOST_TEST(closes("GET", "Content-Length", "1"));
+    BOOST_TEST(closes("DELETE", "Transfer-Encoding", "chunked"));
+    BOOST_TEST(!closes("GET", "Content-Length", "0"));
+    BOOST_TEST(!closes("POST", "Content-Length", "1"));
 }
 
 BOOST_AUTO_TEST_CASE(the_end_of_a_response_is_found_in_pieces_of_any_size) {

@@ -82,8 +82,9 @@ BOOST_AUTO_TEST_CASE(a_path_is_allowed_only_if_every_reading_is) {
 
 BOOST_AUTO_TEST_CASE(a_request_is_denied_if_any_reading_is) {
     const Policies one = with("tcp:a.test:443 deny:any:a.test/admin/* deny:DELETE:a.test/keep");
-    for (const char* path : {"/admin/x", "/admin", "/ADMIN/x", "//admin/x", "/admin;a/x",
-                             "/admin%2Fx", "/admin\\x", "/%2561dmin/x", "/x/../admin/x"}) {
+    for (const char* path :
+         {"/admin/x", "/admin", "/ADMIN/x", "//admin/x", "/admin;a/x", "/admin%2Fx", "/admin\\x",
+          "/%2561dmin/x", "/x/../admin/x", "//x/admin/y", "/\\x/admin/y"}) {
         BOOST_TEST(!passes(one, "GET", path), path);
     }
     BOOST_TEST(passes(one, "GET", "/administrator"));
@@ -92,6 +93,15 @@ BOOST_AUTO_TEST_CASE(a_request_is_denied_if_any_reading_is) {
     BOOST_TEST(one.judge_lookup("a.test").passes());
     BOOST_TEST(one.judge_name("a.test", 443).passes());
     BOOST_TEST((one.inspection("a.test", 443) == Inspection::require));
+}
+
+BOOST_AUTO_TEST_CASE(a_long_path_may_have_only_a_few_readings) {
+    const Policies one = with("read:a.test/*");
+    const std::string ambiguous = "/a%2Fb//c;d\\e/";
+    BOOST_TEST(passes(one, "GET", ambiguous));
+    BOOST_TEST(passes(one, "GET", "/" + std::string(8000, '\xe9')));
+    BOOST_TEST(passes(one, "GET", "/a%2Fb/" + std::string(8000, 'x')));
+    BOOST_TEST(!passes(one, "GET", ambiguous + std::string(8000, 'x')));
 }
 
 BOOST_AUTO_TEST_CASE(read_covers_neither_an_override_nor_an_upgrade) {
