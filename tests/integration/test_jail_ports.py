@@ -114,6 +114,16 @@ def test_an_egress_rule_for_loopback_opens_that_port(jail, server):
     assert result.stdout == "ECONNREFUSED\n" and "stays closed" in result.stderr
 
 
+def test_a_private_range_opens_no_port_of_loopback(jail, server):
+    port = server.getsockname()[1]
+    rule = f"127.0.0.1:{port}"
+    assert jail.attempt("tcp", port, flags=["--egress", f"private:{rule}"]) == "ECONNREFUSED"
+    jail.runtime.set_operator_config({"floor": {"egress": "private:127.0.0.0/8"}})
+    assert jail.attempt("tcp", port, flags=["--egress", rule]) == "ECONNREFUSED"
+    jail.runtime.set_operator_config({"floor": {"egress": rule}})
+    assert jail.attempt("tcp", port, flags=["--egress", rule]) == "ok"
+
+
 @pytest.mark.parametrize("flags, phrase", [
     (["--publish", "0"], "from 1 to 65535"),
     (["--publish", "65536"], "from 1 to 65535"),

@@ -21,7 +21,11 @@ namespace stockade::oci {
 namespace {
 
 // The proxy never sees loopback traffic, so a rule for 127.0.0.1 or ::1 works as --host-port does.
-Ports loopback_ports(const egress::Policies& policies) {
+Ports loopback_ports(egress::Policies policies) {
+    // These ports are dialled by address, which "private:" does not allow.
+    const auto is_behind_names = [](const egress::Rule& rule) { return rule.behind_names; };
+    std::erase_if(policies.own->allow, is_behind_names);
+    if (policies.floor) std::erase_if(policies.floor->allow, is_behind_names);
     constexpr int most_per_rule = 64;
     Ports ports;
     for (const egress::Rule& rule : policies.own->allow) {
@@ -41,7 +45,9 @@ Ports loopback_ports(const egress::Policies& policies) {
             const auto port = static_cast<std::uint16_t>(number);
             const egress::Decision decision = policies.judge_resolved({address, port}, true);
             if (!decision.passes()) {
-                log::warn("--egress: the host's port {} stays closed: {}", port, decision.reason);
+                log::warn("--egress: the host's port {} stays closed: {}", port,
+                          decision.rule.empty() ? "the operator's floor has no rule for it"
+                                                : decision.reason);
             } else if (std::ranges::count(ports.host_ports, port, &PortPair::on_host) == 0) {
                 ports.host_ports.push_back({port, port});
             }
