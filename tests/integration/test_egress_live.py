@@ -243,6 +243,14 @@ def test_reload_drops_a_grant_that_has_left_the_config(pod, internet, runtime, t
     assert value_seen(pod, internet) is None
 
 
+def test_reload_drops_a_grant_although_another_setting_is_wrong(pod, internet, change, runtime,
+                                                                token, tmp_path):
+    pod.start(f"{API} secret=token")
+    configure(runtime, egress={"caFiles": [str(tmp_path / "missing.pem")]})
+    change("reload", check=False).assert_refused("missing.pem", "dropped 'secret=token'")
+    assert value_seen(pod, internet) is None
+
+
 def test_reload_takes_a_new_floor_and_new_resolvers(pod, change, runtime):
     pod.start(f"{API} {WWW}")
     configure(runtime, floor={"egress": API}, egress={"resolvers": [net.OTHER_RESOLVER]})

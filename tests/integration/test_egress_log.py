@@ -71,6 +71,13 @@ def test_a_removed_log_is_made_again(pod, what):
         ("skipped", 3), ("dns", None), ("dns", None)]
 
 
+def test_a_removed_log_is_counted_without_a_further_line(pod):
+    container = pod.start("none")
+    deny(pod, 3)
+    log_of(container).unlink()
+    assert [(line["kind"], line["skipped"]) for line in pod.events()] == [("skipped", 3)]
+
+
 def test_a_log_that_was_moved_away_is_not_counted_as_lost(pod):
     container = pod.start("none")
     deny(pod, 3)

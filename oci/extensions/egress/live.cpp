@@ -289,13 +289,28 @@ std::vector<std::string> LiveEgress::reload() {
         }
         reload_secrets(guard_, config, before, settings, changes);
     }
-    reload_floor(config, before, settings, changes);
-    reload_route(config, settings, changes);
+    // A mistake in one part of the config must not keep a withdrawn grant in force.
+    std::vector<std::string> failures;
+    const auto attempt = [&](const auto& change) {
+        try {
+            egress::Launch changed = settings;
+            change(changed);
+            settings = std::move(changed);
+        } catch (const Error& error) {
+            failures.emplace_back(error.what());
+        }
+    };
+    attempt([&](egress::Launch& changed) { reload_floor(config, before, changed, changes); });
+    attempt([&](egress::Launch& changed) { reload_route(config, changed, changes); });
     send(settings, "stockade egress reload");
     // Containers that join later are compared with this.
     if (const std::string floor = egress::text_of(settings.policies.floor); floor != guard_.floor) {
         guard_.floor = floor;
         guard_.save(root_);
+    }
+    if (!failures.empty()) {
+        throw Error("{}{}{}", text::join(failures, "; "),
+                    changes.empty() ? "" : "; applied all the same: ", text::join(changes, "; "));
     }
     return changes;
 }

@@ -26,7 +26,7 @@ public:
     std::string set(const std::string& words);
     std::string add(egress::Rule::Use use, const std::vector<std::string>& rules);
     // Takes the grants and the floor from the operator config as it is now. Returns a phrase for
-    // each thing that has changed.
+    // each thing that has changed. If a part cannot be applied, it applies the rest and throws.
     std::vector<std::string> reload();
 
 private:

@@ -298,12 +298,11 @@ void Monitor::flush_log() {
     if (proxy_) proxy_->copy_lines();
     const std::uint64_t skipped = inherited_.counters.skipped_denials;
     log_.count_lost(skipped - std::exchange(counted_denials_, skipped), "");
-    if (log_.has_unlogged_counts()) log_.refresh();
+    log_.refresh();
 }
 
 void Monitor::announce(const Event& notice) {
     flush_log();
-    log_.refresh();
     const std::string line = log_.append(notice.encode_body());
     for (Client& client : clients_) {
         // A watcher that does not read is dropped.
