@@ -1,11 +1,13 @@
 #include "oci/jail/private_files.hpp"
 
 #include <dirent.h>
+#include <sys/mount.h>
 
 #include <algorithm>
 
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/log.hpp"
 #include "runtime/sys/path.hpp"
 
 namespace stockade::oci {
@@ -69,6 +71,22 @@ std::vector<std::string> find_private_files(const std::string& folder,
     Search search{wanted};
     search.visit_folder(sys::open_directory(FdRef::cwd(), folder), folder, false);
     return std::move(search.found);
+}
+
+void mask_secret_file(jail::Root& root, const std::string& file) {
+    if (::access(file.c_str(), F_OK) < 0) return;
+    const std::string path = sys::real_path(file);
+    for (const jail::Mount& mount : root.mounts) {
+        if (mount.kind != jail::Mount::Kind::bind || mount.source == path ||
+            !sys::is_within(path, mount.source)) {
+            continue;
+        }
+        root.masked_paths.push_back(
+            sys::clean_path(mount.destination + '/' + path.substr(mount.source.size())));
+        if ((mount.recursive_attributes.set & MOUNT_ATTR_RDONLY) != 0) continue;
+        log::warn("the secret in '{}' is hidden, but the jail can write to '{}'; move it elsewhere",
+                  file, mount.source);
+    }
 }
 
 }  // namespace stockade::oci

@@ -125,6 +125,18 @@ def test_our_own_config_is_read_only_in_a_project_of_dotfiles(project):
     assert project.outside("cat stockade/config.json stockade/other").split() == ["{}", "x"]
 
 
+def test_a_secrets_file_is_hidden_in_the_project_too(project):
+    project.outside("umask 077; echo real-value >token")
+    project.runtime.set_operator_config({"secrets": {"api": {
+        "file": str(project.path / "token"), "hosts": ["api.example.com"],
+        "header": "Authorization"}}})
+    script = "cat token ../copy/token; true"
+    flags = ["--ro-bind", ".", project.home / "src/copy", "--egress", "api.example.com"]
+    assert project.output(script, *flags).split() == ["real-value"] * 2
+    result = project(script, *flags, "--egress", "secret=api")
+    assert result.stdout == "" and result.stderr.count("move it elsewhere") == 1
+
+
 def test_flags_replace_the_projects_own_mounts(project):
     project.outside("mkdir ~/kept")
     project("echo saved >~/file", "--bind", project.home / "kept", project.home)

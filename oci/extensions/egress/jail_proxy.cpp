@@ -7,6 +7,7 @@
 #include "oci/extensions/egress/container_files.hpp"
 #include "oci/extensions/egress/plan.hpp"
 #include "oci/extensions/policies.hpp"
+#include "oci/jail/private_files.hpp"
 #include "runtime/egress/grants.hpp"
 #include "runtime/egress/log_files.hpp"
 #include "runtime/egress/netns.hpp"
@@ -95,6 +96,9 @@ void JailEgress::adjust(jail::Plan& plan) {
         throw Error("--egress needs the jail's own network, PID and mount namespaces");
     }
     loopback_->adjust(plan);
+    for (const egress::Secret& secret : launch_.secrets) {
+        mask_secret_file(plan.root.value(), secret.file);
+    }
     // A jail has no state folder. These files are removed as soon as they are mounted.
     const std::string log_dir = sys::parent_of(launch_.log);
     sys::make_directories(log_dir, 0700);
