@@ -255,7 +255,6 @@ def test_a_pod_in_a_vm_serves_is_probed_and_has_its_egress_filtered(
         initContainers=[container("first", "uname -r > /shared/first", **shared)],
         volumes=[{"name": "shared", "emptyDir": {}}], runtime_class="stockade-vm",
         annotations={"egress": f"api.example.com {PRIVATE}"})
-    pod.ended("first")
     pod.ready()
     inbound = ["curl", "-s", "--noproxy", "*", f"http://{pod.status()['podIP']}:8080/first"]
     version = wait_for("the page", lambda: run(*inbound, check=False).stdout)

@@ -1,5 +1,6 @@
 #include "runtime/vm/file_server.hpp"
 
+#include <linux/audit.h>
 #include <linux/capability.h>
 #include <sched.h>
 #include <sys/mount.h>
@@ -32,6 +33,22 @@ constexpr int capabilities[] = {CAP_CHOWN,   CAP_DAC_OVERRIDE, CAP_FOWNER,
                                 CAP_FSETID,  CAP_SETGID,       CAP_SETUID,
                                 CAP_SETFCAP, CAP_SYS_CHROOT,   CAP_SETPCAP};
 
+// A volume may contain a socket of the host, to which even a read-only mount lets root connect.
+seccomp::Filter no_connections(const seccomp::LaunchCookie& cookie) {
+    using seccomp::Action;
+    using seccomp::Operator;
+    seccomp::Profile profile{
+        .default_action = Action::allow,
+        .syscalls = {{{"execve"},
+                      Action::allow,
+                      {},
+                      {{3, Operator::equal, cookie[0]}, {4, Operator::equal, cookie[1]}}},
+                     {{"execve", "execveat", "connect", "socket", "socketcall", "socketpair"},
+                      Action::error}}};
+    profile.architectures = {AUDIT_ARCH_I386};
+    return {.name = "file-server", .program = seccomp::assemble(profile)};
+}
+
 // A mount can be copied only from inside its namespace.
 void stage_tree(const sys::Process& stand_in) {
     sys::check(::unshare(CLONE_NEWNS), "make a mount namespace");
@@ -41,6 +58,7 @@ void stage_tree(const sys::Process& stand_in) {
     const Fd tree = sys::clone_tree(FdRef::cwd(), "/", sys::Depth::recursive);
     sys::check(::setns(own.get(), CLONE_NEWNS), "leave the container");
     sys::attach_tree(tree, sys::open_at(FdRef::cwd(), staging_point, O_PATH));
+    sys::set_propagation(tree, MS_PRIVATE | MS_REC);
 }
 
 }  // namespace
@@ -64,7 +82,7 @@ Helper file_server_helper(const std::string& program, const sys::Process& stand_
     Helper helper{.path = program,
                   .args = {program, "--fd=3", "--rlimit-nofile=0", "-o",
                            "source=/tree,sandbox=chroot,cache=auto,xattr,announce_submounts,"
-                           "modcaps=-mknod,log_level=warn"},
+                           "modcaps=-mknod"},
                   .descriptors = {null, log, log, listener},
                   .plan = helper_plan(program),
                   .prepare = [&stand_in] { stage_tree(stand_in); }};
@@ -78,6 +96,9 @@ Helper file_server_helper(const std::string& program, const sys::Process& stand_
     plan.filters.push_back(seccomp::builtin_filter(
         seccomp::Builtin::ordinary,
         {.extra_syscalls = {"chroot", "unshare"}, .only_unix_sockets = true}));
+
+    helper.cookie = seccomp::random_cookie();
+    plan.filters.push_back(no_connections(helper.cookie));
 
     // It keeps a descriptor for each file that the guest has in its caches.
     rlimit files{};

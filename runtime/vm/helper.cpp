@@ -136,7 +136,10 @@ jail::Plan helper_plan(const std::string& program) {
     // A program in PREFIX/bin finds its libraries and data in PREFIX.
     if (!sys::is_within(program, "/usr")) {
         const std::string prefix = sys::parent_of(sys::parent_of(program));
-        paths.push_back(prefix == "/" ? program : prefix);
+        paths.push_back(program);
+        for (const char* name : {"lib", "lib64", "share/qemu"}) {
+            if (prefix != "/") paths.push_back(sys::join_path(prefix, name));
+        }
     }
     for (const std::string& path : paths) {
         if (::access(path.c_str(), F_OK) == 0) root.mounts.push_back(read_only_bind(path, path));

@@ -2,6 +2,8 @@
 
 #include <sys/wait.h>
 
+#include <csignal>
+
 #include "runtime/sys/clock.hpp"
 #include "runtime/sys/process.hpp"
 #include "runtime/sys/text.hpp"
@@ -25,6 +27,14 @@ int blame(size_t helper, int wait_status) {
     if (WIFSIGNALED(wait_status)) return 3;
     if (helper == qemu_log) return 1;
     return wait_status != 0 ? 2 : 0;
+}
+
+bool reap_within(pid_t child, int& wait_status, int timeout_ms) {
+    const std::int64_t deadline = sys::monotonic_ms() + timeout_ms;
+    for (;; sys::sleep_ms(10)) {
+        const pid_t reaped = ::waitpid(child, &wait_status, WNOHANG);
+        if (reaped != 0 || sys::monotonic_ms() >= deadline) return reaped > 0;
+    }
 }
 
 }  // namespace
@@ -54,6 +64,11 @@ HelperWatch::HelperWatch(std::span<Fd, log_sources> logs) {
 
 void HelperWatch::watch(Poller& poller) {
     for (Tail& log : logs_) poller.watch(log.file, POLLIN, [&log] { log.read(); });
+    // After these QEMU does not exit, but leaves its guest stopped for ever.
+    for (const char* phrase : {"KVM internal error", "KVM: entry failed"}) {
+        const std::string line = logs_[qemu_log].line_from(phrase);
+        if (!line.empty()) throw Error("the guest has stopped: {}", line);
+    }
 }
 
 std::string HelperWatch::with_console(std::string_view what) const {
@@ -65,11 +80,12 @@ void HelperWatch::require_running() {
         int status = 0;
         if (::waitpid(pids_[helper], &status, WNOHANG) == 0) continue;
         // Each exits when it loses the other, so the first to be reaped may not be the cause.
-        constexpr int patience_ms = 200;
-        if (!WIFSIGNALED(status)) sys::sleep_ms(patience_ms);
+        // The server exits with 0 only once QEMU has begun to, which takes long on a busy host.
         const size_t other = helper == qemu_log ? file_server_log : qemu_log;
+        const int patience_ms = helper == file_server_log && status == 0 ? 20'000 : 200;
         int theirs = 0;
-        const bool was_other = ::waitpid(pids_[other], &theirs, WNOHANG) > 0 &&
+        const bool was_other = !WIFSIGNALED(status) &&
+                               reap_within(pids_[other], theirs, patience_ms) &&
                                blame(other, theirs) > blame(helper, status);
         throw Error("{}", was_other ? explain_end(other, theirs) : explain_end(helper, status));
     }
@@ -92,9 +108,10 @@ std::string HelperWatch::explain_end(size_t helper, int wait_status) {
         return panic.empty() ? with_console("the guest has shut down")
                              : with_cause("the guest's kernel panicked", panic);
     }
+    const bool was_killed = WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGKILL;
     return with_cause(
         fmt::format("{} ended with {}", helper_names[helper], sys::describe_exit(wait_status)),
-        logs_[helper].last_line());
+        was_killed ? "" : logs_[helper].last_line());
 }
 
 }  // namespace stockade::vm

@@ -99,6 +99,32 @@ void run_nft(std::string_view script) {
                 outcome.output.substr(0, outcome.output.find('\n')));
 }
 
+// One digit for each family. The rules of an earlier VM, if they are still there, have the values
+// from before that changed them.
+std::string own_forwarding() {
+    std::string values;
+    for (const char* path : forwarding_files) {
+        values += sys::read_file_if_exists(FdRef::cwd(), path).value_or("1").at(0);
+    }
+    const auto nft = sys::find_program("nft");
+    if (!nft || values.find('1') == std::string::npos) return values;
+    const std::string rules =
+        sys::run_program(*nft, {"nft", "list", "table", "inet", "stockade_vm"}).output;
+    constexpr std::string_view mark = "chain forwarding_was_";
+    const size_t at = rules.find(mark);
+    return at == std::string::npos ? values : rules.substr(at + mark.size(), values.size());
+}
+
+// With forwarding on, only the value 2 keeps the routes that came from router advertisements.
+void keep_advertised_routes() {
+    const Fd interfaces = sys::open_directory(FdRef::cwd(), "/proc/sys/net/ipv6/conf");
+    for (const std::string& name : sys::list_directory(interfaces)) {
+        const std::string file = name + "/accept_ra";
+        if (sys::read_file(interfaces, file).starts_with('1'))
+            sys::write_control(interfaces, file, "2");
+    }
+}
+
 void route_to_guest(const GuestNetwork& network) {
     const bool has_ipv6 = std::ranges::any_of(network.addresses, &InterfaceAddress::is_ipv6);
     Link tap(guest_tap::name);
@@ -113,7 +139,9 @@ void route_to_guest(const GuestNetwork& network) {
         tap.add_route({alias_of(own.text, i), own.is_ipv6() ? 128 : 32});
     }
     sys::write_control(FdRef::cwd(), forwarding_files[0], "1");
-    if (has_ipv6) sys::write_control(FdRef::cwd(), forwarding_files[1], "1");
+    if (!has_ipv6) return;
+    keep_advertised_routes();
+    sys::write_control(FdRef::cwd(), forwarding_files[1], "1");
 }
 
 }  // namespace
@@ -141,13 +169,7 @@ Fd make_tap(const sys::Process& stand_in) {
 }
 
 std::string read_forwarding(const sys::Process& stand_in) {
-    return run_in_namespace(stand_in, [] {
-        std::string values;
-        for (const char* path : forwarding_files) {
-            values += sys::read_file_if_exists(FdRef::cwd(), path).value_or("1").at(0);
-        }
-        return values;
-    });
+    return run_in_namespace(stand_in, own_forwarding);
 }
 
 GuestNetwork connect_tap(const sys::Process& stand_in, bool is_filtered) {
@@ -162,6 +184,7 @@ GuestNetwork connect_tap(const sys::Process& stand_in, bool is_filtered) {
             routing.resolver_tcp = find_resolver_port("tcp");
         }
         routing.guest.relays_loopback_dns = is_filtered || routing.resolver_udp != 0;
+        routing.forwarding = own_forwarding();
         // First, since the tap carries nothing while it is down.
         run_nft(routing_rules(routing));
         route_to_guest(routing.guest);
@@ -176,7 +199,8 @@ void disconnect_tap(FdRef netns, const std::string& forwarding) {
         for (size_t i = 0; i < std::size(forwarding_files) && i < forwarding.size(); ++i) {
             if (forwarding[i] == '0') sys::write_control(FdRef::cwd(), forwarding_files[i], "0");
         }
-        run_nft("add table inet stockade_vm\ndelete table inet stockade_vm\n");
+        if (sys::find_program("nft"))
+            run_nft("add table inet stockade_vm\ndelete table inet stockade_vm\n");
         return std::string();
     });
 }

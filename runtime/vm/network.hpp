@@ -46,6 +46,7 @@ struct Routing {
     // The ports behind Docker's resolver at 127.0.0.11, or 0.
     std::uint16_t resolver_udp = 0;
     std::uint16_t resolver_tcp = 0;
+    std::string forwarding;  // The namespace's own settings, which the rules keep for the next VM.
 };
 
 // The address by which the host's namespace knows the guest's address `own`, since it has `own`

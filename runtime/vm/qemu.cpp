@@ -138,6 +138,8 @@ bool execute(FdRef monitor, std::string_view command, int timeout_ms) {
         const ssize_t count = ::read(monitor.get(), chunk, sizeof chunk);
         if (count <= 0) return false;
         answers.append(chunk, count);
+        if (answers.size() > 16 * sizeof chunk)
+            throw Error("QEMU's monitor does not answer '{}'", command);
     }
     return true;
 }

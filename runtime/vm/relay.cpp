@@ -85,7 +85,7 @@ void Relay::drop(SessionId session) {
     std::erase_if(sinks_, belongs);
 }
 
-// A peer that does not read gets nothing more that it could have asked for without limit.
+// While the peer does not read, we stop reading sources and granting credit.
 bool Relay::has_room() const {
     return link_ && outgoing_.size() < chunk_size;
 }

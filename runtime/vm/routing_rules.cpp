@@ -20,6 +20,8 @@ constexpr std::string_view rules = R"(
 add table inet stockade_vm
 delete table inet stockade_vm
 table inet stockade_vm {{
+    chain forwarding_was_{forwarding} {{
+    }}
     chain from_guest {{
         type filter hook prerouting priority -350
         iifname != "{tap}" accept
@@ -108,7 +110,7 @@ std::string swap_quoted(const InterfaceAddress& from, const std::string& to, int
 
 }  // namespace
 
-// 240.0.0.0/4 is reserved, and Linux routes it like any other range.
+// 253.0.0.0/8 is reserved, so no real address is in it, and Linux routes it like any other range.
 std::string alias_of(const std::string& own, size_t index) {
     const bool is_ipv6 = InterfaceAddress{own}.is_ipv6();
     const std::string stem =
@@ -153,8 +155,8 @@ std::string routing_rules(const Routing& routing) {
     return fmt::format(rules, fmt::arg("tap", guest_tap::name),
                        fmt::arg("tap_ipv4", guest_tap::ipv4), fmt::arg("tap_ipv6", guest_tap::ipv6),
                        fmt::arg("from_guest", from_guest), fmt::arg("to_guest", to_guest),
-                       fmt::arg("inbound", inbound), fmt::arg("resolver", resolver),
-                       fmt::arg("loopback", alias),
+                       fmt::arg("inbound", inbound), fmt::arg("forwarding", routing.forwarding),
+                       fmt::arg("resolver", resolver), fmt::arg("loopback", alias),
                        fmt::arg("ipv4_aliases", ipv4_aliases + guest_tap::ipv4));
 }
 

@@ -8,7 +8,11 @@ namespace stockade::vm {
 using Kind = Frame::Kind;
 
 void answer(FdRef connection, const Frame& frame) {
-    const std::string bytes = encode(frame);
+    // Long warnings would fill the connection, and leave no room for the reply.
+    constexpr size_t longest_warning = 1024;
+    Frame sent = frame;
+    if (frame.kind == Kind::warning) sent.payload = frame.payload.substr(0, longest_warning);
+    const std::string bytes = encode(sent);
     sys::retry([&] { return ::write(connection.get(), bytes.data(), bytes.size()); });
 }
 

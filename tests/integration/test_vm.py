@@ -15,7 +15,7 @@ import pytest
 from harness import bind, eventually, host, tmpfs
 from harness.bundle import new_id
 from harness.snapshots import Snapshots
-from harness.vm import KEY, grant, helpers, images, layers
+from harness.vm import IN_LANE, KEY, grant, helpers, layers
 
 pytest_plugins = ["harness.vm"]
 
@@ -280,9 +280,8 @@ def test_an_ordinary_user_gets_a_vm(rootless_bundle, guest_kernel):
     assert layers(container)["vmm"]["inForce"]
 
 
-def test_a_guest_runs_under_kvm(vm, guest_kernel):
-    if "STOCKADE_LANE" not in os.environ:
-        pytest.skip("needs the KVM of the lane")
+@pytest.mark.skipif(not IN_LANE, reason="needs the KVM of the lane")
+def test_a_guest_runs_under_kvm(vm, guest_kernel, debian_13):
     subprocess.run(["modprobe", "kvm_amd"], check=True)
     grant(vm.runtime, guest_kernel, accelerator="kvm", bootTimeout=300)
     vm.linux["resources"] = {"devices": [{"allow": False, "access": "rwm"}]}
@@ -293,23 +292,16 @@ def test_a_guest_runs_under_kvm(vm, guest_kernel):
 
 
 @pytest.mark.long
-def test_debian_13s_qemu_and_virtiofsd_work(vm, tmp_path):
-    if not images.is_built("trixie_qemu"):
-        pytest.skip("needs the image trixie_qemu: see tests/integration/README.md")
-    usr = images.location("trixie_qemu") / "usr"
-    vm.runtime.wrapper = ["unshare", "--mount", "sh", "-c",
-                          'mount --bind /dev/null /etc/ld.so.cache;'
-                          f'mount --bind {usr} /usr; exec "$@"', "sh"]
+def test_debian_13s_qemu_and_virtiofsd_work(vm, debian_13, tmp_path):
     vm.grant("CHOWN", "MKNOD")
     vm.mounts.append(bind(tmp_path, "/volume"))
     container = vm.start(
         "cd /volume; touch file; chown 5:6 file; mknod node c 1 3; echo up; sleep 999")
-    vm.runtime.wrapper = []
     container.await_output("up")
     assert (tmp_path / "file").stat().st_uid == 5 and not (tmp_path / "node").exists()
     qemu, server = helpers(container)
-    assert os.path.samefile(f"/proc/{qemu}/exe", usr / "bin/qemu-system-x86_64")
-    assert os.path.samefile(f"/proc/{server}/exe", usr / "libexec/virtiofsd")
+    assert os.path.samefile(f"/proc/{qemu}/exe", debian_13 / "bin/qemu-system-x86_64")
+    assert os.path.samefile(f"/proc/{server}/exe", debian_13 / "libexec/virtiofsd")
     assert "cloud" in container.exec("uname -r").stdout
     found = layers(container)
     assert found["vmm"]["inForce"] and found["file-server"]["inForce"]

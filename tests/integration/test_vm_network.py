@@ -1,12 +1,13 @@
 """A guest's network, and an egress policy that its root cannot get past."""
 
+import select
 import shutil
 import socket
 
 import pytest
 from harness import RUNTIME, bind, eventually, host, tmpfs
 from harness.bundle import make_rootfs
-from harness.egress import net
+from harness.egress import configure, net
 from harness.vm import ALL_CAPABILITIES, KEY, SMALL, grant
 
 pytest_plugins = ["harness.egress", "harness.vm"]
@@ -129,8 +130,8 @@ def test_without_a_policy_the_guest_has_the_namespaces_network(guest, pod, inter
     with pod.socket() as listener:
         listener.bind(("0.0.0.0", 9000))
         listener.listen()
-        dialled = container.exec("wget -T 1 http://169.254.83.1:9000", check=False)
-        assert "timed out" in dialled.stderr
+        dialled = container.exec("nc -w 2 169.254.83.1 9000", check=False)
+        assert dialled.status != 0 and select.select([listener], [], [], 0)[0] == []
 
     # The control of the test above: the same frames arrive, but for those from another address.
     before = internet.arrivals()
@@ -167,7 +168,24 @@ def test_a_nested_podman_runs_under_an_egress_policy(guest, pod, internet):
     before = internet.arrivals()
     output = container.exec(
         "mkdir /var/tmp; podman --runtime /stockade --cgroup-manager cgroupfs "
-        "--events-backend none run --rm --cgroups no-conmon --rootfs /inner /bin/sh -c "
+        "--events-backend none run --rm --cgroups no-conmon --pids-limit -1 "
+        "--rootfs /inner /bin/sh -c "
         f"'wget -qO- http://api.example.com; wget -T 3 -qO- http://{net.OTHER}; ip -o addr'").stdout
     assert output.startswith("api.example.com over") and " 10.88." in output
     assert internet.arrivals() == before + 1
+
+
+def test_a_plain_container_gains_nothing_by_the_taps_name(pod, internet, runtime):
+    configure(runtime)
+    gateway = pod.address.removesuffix("2") + "1"
+    with net.entered(pod.netns):
+        net.run("ip", "-batch", "-", input="link set eth0 down\nlink set eth0 name stockade-vm\n"
+                f"link set stockade-vm up\nroute replace default via {gateway}\n")
+    before = internet.arrivals()
+    with pod.socket(kind=socket.SOCK_DGRAM) as sender:
+        sender.sendto(b"control", (net.OTHER, 7000))
+        eventually(lambda: internet.arrivals() == before + 1, "the control")
+    pod.start("api.example.com")
+    for address in net.OTHER, "253.0.0.1":
+        with pod.socket(kind=socket.SOCK_DGRAM) as sender, pytest.raises(PermissionError):
+            sender.sendto(b"guarded", (address, 7000))

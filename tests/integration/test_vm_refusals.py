@@ -97,3 +97,6 @@ def test_the_specs_object_names_only_what_the_operator_lists(vm, guest_kernel):
             ({"kernel": kernel, "hwConfig": {"irqs": [3]}}, "vm.hwConfig.irqs")):
         vm.config["vm"] = asked
         vm.refused(phrase)
+    grant(vm.runtime, guest_kernel, {"floor": {"jail": "hardened"}}, allowedPaths=[image])
+    vm.config["vm"] = {"kernel": {**kernel, "parameters": ["quiet"]}}
+    vm.refused("could undo the floor.jail")

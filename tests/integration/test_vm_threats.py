@@ -20,8 +20,6 @@ from harness.vm import ALL_CAPABILITIES, KEY, grant, helpers
 
 pytest_plugins = ["harness.egress", "harness.vm"]
 
-# A second mount of the share has none of the flags that the guest's runtime set.
-SHARE = "cd /dev; mkdir share; mount -t virtiofs root share; cd share;"
 # Stands for QEMU and its guest: it answers the monitor, and then sends the given bytes to the host.
 IMPOSTOR = """#!/usr/bin/python3 -S
 import os, socket, struct, sys, time
@@ -59,9 +57,9 @@ def descriptors(pid):
     return [os.readlink(each) for each in Path(f"/proc/{pid}/fd").iterdir()]
 
 
-def test_the_host_enforces_the_tree_and_jails_the_helpers(taken, make_bundle, tmp_path):
-    for name in "locked", "open":
-        (tmp_path / name).mkdir()
+def test_the_host_enforces_the_tree_and_jails_the_helpers(taken, make_bundle, mount, tmp_path):
+    host.mount(None, mount(tmp_path / "locked"), None, host.MS_SHARED)
+    (tmp_path / "open").mkdir()
     (tmp_path / "one").write_text("given\n")
     (tmp_path / "sibling").write_text("not given\n")
     (tmp_path / "open/link").symlink_to(tmp_path / "sibling")
@@ -72,16 +70,24 @@ def test_the_host_enforces_the_tree_and_jails_the_helpers(taken, make_bundle, tm
     taken.config["root"]["readonly"] = True
     taken.linux["maskedPaths"] = ["/masked"]
     container = taken.start()
-    attempts = ("for each in . locked open; do mount -o remount,bind,rw $each; touch $each/new;"
-                "done; mknod open/node b 7 0; cat one masked open/link ../sibling; ls proc")
-    assert container.exec(SHARE + attempts, check=False).stdout == "given\n"
+    # First it undoes what its own runtime has set up.
+    attempts = ("for each in / /locked /open; do mount -o remount,bind,rw $each; touch $each/new;"
+                "done; umount /masked; umount -l /proc; mknod open/node b 7 0;"
+                "cat one masked open/link ../sibling; ls proc; mount -t proc proc /proc")
+    tried = container.exec(attempts, check=False)
+    assert tried.stdout == "given\n", tried.stderr
     assert sorted(each.name for each in (tmp_path / "open").iterdir()) == ["link", "new"]
     assert not (tmp_path / "locked/new").exists() and not (taken.rootfs / "new").exists()
+
+    (mount(tmp_path / "locked/later") / "file").touch()
+    assert container.exec("ls /locked/later").stdout == ""
 
     plain = make_bundle()
     plain.grant("SYS_ADMIN", "MKNOD")
     plain.mounts += mounts
-    assert "\nself\n" in plain.run(attempts, check=False).stdout
+    (plain.rootfs / "masked").write_text("hidden\n")
+    plain.linux["maskedPaths"] = ["/masked"]
+    assert plain.run(attempts, check=False).stdout == "given\nhidden\n"
     assert (tmp_path / "locked/new").exists()
     assert stat.S_ISBLK((tmp_path / "open/node").stat().st_mode)
 
@@ -179,6 +185,10 @@ def test_a_guest_that_never_boots_fails_create_with_the_cause(vm, guest_kernel, 
 
 @pytest.mark.long
 def test_killing_anything_at_any_moment_leaves_nothing(pod, runtime, guest_kernel, request):
+    if request.config.option.shared_host:
+        pytest.skip("needs a PID namespace of its own, since it finds processes by name")
+    with net.entered(pod.netns):
+        net.run("sysctl", "net.ipv4.ip_forward=0")
     grant(runtime, guest_kernel)
     bundle = pod.bundle("api.example.com")
     bundle.annotations[KEY] = "on memory=256m"
@@ -194,9 +204,9 @@ def test_killing_anything_at_any_moment_leaves_nothing(pod, runtime, guest_kerne
         job = runtime.popen("run", "--detach", "--bundle", bundle.path, id,
                             stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         victim = ["create", "qemu-system", "create", "virtiofsd", "create", "stand-in"][round % 6]
-        if round % 25 == 24:
+        if round % 10 == 9:
             assert job.wait(4 * host.PATIENCE) == 0
-            victim = ["qemu-system", "virtiofsd", "stand-in"][round // 25 % 3]
+            victim = ["qemu-system", "virtiofsd", "stand-in"][round // 10 % 3]
         if victim == "create":
             # Most of what create makes, it makes before the guest boots.
             time.sleep(dice.uniform(0, 0.8) ** 2)
@@ -214,4 +224,5 @@ def test_killing_anything_at_any_moment_leaves_nothing(pod, runtime, guest_kerne
         assert runtime.leftovers() == [], victim
         with net.entered(pod.netns):
             assert "stockade" not in net.run("ip", "link").stdout
+            assert net.run("sysctl", "-n", "net.ipv4.ip_forward").stdout == "0\n"
         assert pod.tables() == [], victim

@@ -77,7 +77,13 @@ void add_host_layers(const jail::Plan& whole, jail::Plan& helper) {
     helper.selinux_label = whole.selinux_label;
 }
 
-VmRecord first_record(const Prepared& prepared) {
+// 0 unless the container has a cgroup of its own in which the stand-in would run into the limit.
+std::uint64_t enforced_memory_limit(const Prepared& prepared) {
+    const std::optional<std::int64_t>& limit = prepared.cgroup.resources.memory.limit;
+    return limit > 0 && prepared.record.cgroup.find("memory") != nullptr ? *limit : 0;
+}
+
+VmRecord first_record(const Prepared& prepared, const sys::Process& stand_in) {
     const vm::Machine& machine = *prepared.machine;
     const auto limit = vm::memory_limit_of(prepared.spec.linux.resources);
     VmRecord record{.accelerator = machine.accelerator,
@@ -85,6 +91,10 @@ VmRecord first_record(const Prepared& prepared) {
                     .memory_ceiling = limit.value_or(machine.size.memory),
                     .kernel = machine.kernel.version};
     record.netns_path = prepared.spec.linux.find_namespace(CLONE_NEWNET)->path;
+    if (record.netns_path.empty()) return record;
+    const std::string netns = fmt::format("/proc/{}/ns/net", stand_in.pid());
+    record.netns = sys::status_of(sys::open_at(FdRef::cwd(), netns, O_PATH)).st_ino;
+    record.forwarding = vm::read_forwarding(stand_in);
     return record;
 }
 
@@ -127,7 +137,7 @@ void start_helpers(const Prepared& prepared, const jail::Plan& whole, const Cont
         return sys::identify(started.pid);
     };
 
-    VmRecord record = first_record(prepared);
+    VmRecord record = first_record(prepared, stand_in);
     vm::Helper qemu = vm::qemu_helper(machine, image,
                                       {.null = no_input,
                                        .log = wiring.logs[vm::qemu_log],
@@ -180,8 +190,7 @@ Fd create(const Settings&, const CreateRequest& request, Prepared& prepared, Con
                            .result = barrier.result,
                            .hook_failure_mark = {hook_failure_mark},
                            .boot_timeout_ms = prepared.machine->boot_timeout_ms,
-                           .memory_limit = static_cast<std::uint64_t>(std::max<std::int64_t>(
-                               prepared.cgroup.resources.memory.limit.value_or(0), 0))};
+                           .memory_limit = enforced_memory_limit(prepared)};
     Wiring wiring(setup, container.folder());
     const vm::Control control(std::move(wiring.creator));
 

@@ -64,7 +64,7 @@ int exec(const Container& container, const ExecRequest& request, const PreparedE
     terminal.peer.reset();
     control->request(vm::Operation::exec,
                      encode_process(*process, prepared.plan.program.value().env), streams);
-    control->await_reply();
+    control->await_reply(answer_timeout_ms);
     // The session ends, and its process is killed, once the stand-in's copy is closed too.
     control.reset();
     hand_over(request.handover, stand_in.process(), std::move(terminal.master), false);

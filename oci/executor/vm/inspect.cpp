@@ -110,16 +110,23 @@ std::vector<InspectedLayer> inspect(const Container& container) {
     if (!record) return {};
     std::vector<InspectedLayer> layers{examine_machine(*record)};
     if (!container.init()) return layers;
-    const sys::CapabilityMask all_but_dangerous =
-        ~(sys::capability_bit(CAP_MKNOD) | sys::capability_bit(CAP_SYS_ADMIN) |
-          sys::capability_bit(CAP_SYS_CHROOT) | sys::capability_bit(CAP_DAC_READ_SEARCH));
+    sys::CapabilityMask for_files = 0;
+    for (const int number : {CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_FSETID, CAP_SETGID,
+                             CAP_SETUID, CAP_SETFCAP}) {
+        for_files |= sys::capability_bit(number);
+    }
     attempt("vmm", layers,
             [&] { layers.push_back(examine_helper("vmm", record->qemu, container, 0)); });
     attempt("file-server", layers, [&] {
-        layers.push_back(
-            examine_helper("file-server", record->file_server, container, all_but_dangerous));
+        layers.push_back(examine_helper("file-server", record->file_server, container, for_files));
     });
-    attempt("guest", layers, [&] { add_guest_layers(container, layers); });
+    try {
+        add_guest_layers(container, layers);
+    } catch (const Error& error) {
+        constexpr size_t longest = 200;
+        layers.push_back(
+            reported("", false, "unknown: " + std::string(error.what()).substr(0, longest)));
+    }
     return layers;
 }
 

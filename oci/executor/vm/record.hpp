@@ -29,7 +29,7 @@ struct VmRecord {
     // Only for a network namespace that was joined, and so outlives the container.
     std::string netns_path;
     ino_t netns = 0;
-    std::string forwarding;  // Empty until start is about to change the namespace.
+    std::string forwarding;  // As it was before any VM changed it.
 };
 
 // Throws "container not running" if the stand-in has ended.

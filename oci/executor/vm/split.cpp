@@ -20,12 +20,13 @@ namespace {
 
 using Kind = jail::Mount::Kind;
 
-// Filesystems without a store. Any other is mounted on the host, where its source is.
+// Filesystems that the kernel makes up or keeps in memory. Any other is mounted on the host, where
+// its source is.
 constexpr std::string_view guest_filesystems =
     "binfmt_misc bpf cgroup cgroup2 debugfs devpts devtmpfs hugetlbfs mqueue proc ramfs securityfs "
     "sysfs tmpfs tracefs";
 
-// The guest's own runtime has the same to say, and about the kernel that counts.
+// The guest's runtime reports on these layers itself, for its own kernel.
 constexpr std::string_view guest_notes[] = {"capabilities", "devices", "personality", "seccomp"};
 
 bool is_for_guest(const jail::Mount& mount) {
@@ -212,7 +213,8 @@ Split split(const Prepared& prepared) {
     root.mounts = std::move(splitter.host);
     root.mounts.push_back(
         vm::read_only_bind(prepared.machine->kernel.modules, vm::guest::modules_in_tree));
-    root.propagation = 0;
+    // What the host mounted later would be served unchecked, and without the read-only flags.
+    root.propagation = MS_PRIVATE | MS_REC;
     root.cgroups.clear();
     root.standard_devices = false;
     root.devices.clear();

@@ -32,12 +32,6 @@ std::string ask(const Container& container, Operation operation, std::string_vie
 void before_start(const Container& container) {
     const sys::Process stand_in = container.init();
     if (!stand_in) throw Error("cannot start a container that has stopped");
-    if (VmRecord record = VmRecord::load(container); !record.netns_path.empty()) {
-        const std::string netns = fmt::format("/proc/{}/ns/net", stand_in.pid());
-        record.netns = sys::status_of(sys::open_at(FdRef::cwd(), netns, O_PATH)).st_ino;
-        if (record.forwarding.empty()) record.forwarding = vm::read_forwarding(stand_in);
-        record.save(container);
-    }
     const bool is_filtered = container.record().uses("egress");
     const vm::GuestNetwork network =
         in_context("vm", [&] { return vm::connect_tap(stand_in, is_filtered); });
@@ -49,7 +43,7 @@ void before_start(const Container& container) {
         control.send({vm::Frame::Kind::attach, vm::readiness_stream},
                      sys::connect_unix(path, SOCK_DGRAM));
     }
-    // The guest's clock has been set from a chip that counts whole seconds.
+    // The guest's clock was set from the RTC, which counts whole seconds.
     timespec now{};
     ::clock_gettime(CLOCK_REALTIME, &now);
     json::Writer out;

@@ -55,6 +55,13 @@ void check_vm_object(const bundle::Vm& object, const vm::Settings& settings,
     require_listed("hypervisor.path", object.hypervisor, settings, config);
     require_listed("kernel.path", object.kernel, settings, config);
     require_listed("kernel.initrd", object.initrd, settings, config);
+    // A parameter can start a program outside the container, or leave Landlock out of the kernel.
+    for (const Extension* extension : all_extensions()) {
+        const std::string_view key = extension->annotation.key;
+        if (object.kernel_parameters.empty() || !extension->applies_in_guest || !config.floor(key))
+            continue;
+        throw Error("vm.kernel.parameters: could undo the floor.{} of {}", key, config.path);
+    }
     for (const std::string& word : object.kernel_parameters) {
         // Either would keep the kernel from reading our own parameters, which follow.
         if (word == "--" || word.find_first_of("\" \t\n\r\f\v") != std::string::npos) {

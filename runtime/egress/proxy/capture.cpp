@@ -20,7 +20,8 @@ namespace {
 //   Docker's resolver at 127.0.0.11 would forward any name from outside this namespace. A packet
 //   to ourselves from a forged source would make traffic to that source count as a reply.
 // - A micro-VM's packets arrive on its tap. They get to the proxy or answer an inbound connection,
-//   and are otherwise not forwarded, whatever the guest does to its own network.
+//   and are otherwise not forwarded, whatever the guest does to its own network. The name alone
+//   proves nothing, since a plain container can ask its engine for an interface of that name.
 constexpr std::string_view rules = R"(
 add table inet {table}
 delete table inet {table}
@@ -36,8 +37,15 @@ table inet {table} {{
     }}
     chain capture_guest {{
         type nat hook prerouting priority -150
-        iifname != "{tap}" return
+        iifname "{tap}" meta iifkind "tun" ip saddr {aliases4} goto to_proxy
+        iifname "{tap}" meta iifkind "tun" ip6 saddr {aliases6} goto to_proxy
+    }}
+    chain to_proxy {{
         {capture_guest}
+    }}
+    chain to_guest {{
+        meta oifkind "tun" ip daddr {aliases4} accept
+        meta oifkind "tun" ip6 daddr {aliases6} accept
     }}
     chain refuse {{
         type filter hook output priority 200
@@ -49,7 +57,7 @@ table inet {table} {{
         type filter hook postrouting priority 300; policy drop
         meta mark {mark} accept
         ct direction reply accept
-        oifname "{tap}" accept
+        oifname "{tap}" jump to_guest
         ip daddr 127.0.0.11 drop
         oif 1 fib saddr type local accept
         ip6 hoplimit 255 icmpv6 type {{ nd-router-solicit, nd-neighbor-solicit, nd-neighbor-advert }} accept
@@ -57,7 +65,7 @@ table inet {table} {{
     }}
     chain no_forwarding {{
         type filter hook forward priority 0; policy drop
-        iifname != "{tap}" oifname "{tap}" accept
+        iifname != "{tap}" oifname "{tap}" jump to_guest
         iifname "{tap}" ct direction reply accept
     }}
 }}
@@ -134,10 +142,11 @@ void install_rules(const Capture& capture, bool dials_from_host) {
     }
     std::string from_guest = guest_redirections(capture.v4, false);
     if (capture.guest_v6) from_guest += guest_redirections(*capture.guest_v6, true);
-    const std::string batch =
-        fmt::format(rules, fmt::arg("table", firewall_table), fmt::arg("mark", proxy_mark),
-                    fmt::arg("capture", redirect), fmt::arg("tap", sys::guest_tap::name),
-                    fmt::arg("capture_guest", from_guest));
+    const std::string batch = fmt::format(
+        rules, fmt::arg("table", firewall_table), fmt::arg("mark", proxy_mark),
+        fmt::arg("capture", redirect), fmt::arg("tap", sys::guest_tap::name),
+        fmt::arg("aliases4", sys::guest_tap::ipv4_aliases),
+        fmt::arg("aliases6", sys::guest_tap::ipv6_aliases), fmt::arg("capture_guest", from_guest));
     // It lasts until the installer exits, since freeing it would wait for the kernel.
     nft_ctx* nft = ::nft_ctx_new(NFT_CTX_DEFAULT);
     ::nft_ctx_buffer_error(nft);

@@ -14,6 +14,7 @@ from .runtime import PROJECT, RUNTIME, SANITIZED
 sys.path.append(str(PROJECT))
 
 from conformance.support import images  # noqa: E402
+from conformance.support.shell import IN_LANE  # noqa: E402
 
 KEY = "io.stockade.vm"
 SMALL = "on memory=256m"
@@ -24,8 +25,19 @@ ALL_CAPABILITIES = """CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID KILL SETG
     WAKE_ALARM BLOCK_SUSPEND AUDIT_READ PERFMON BPF CHECKPOINT_RESTORE""".split()
 
 
-@pytest.fixture(scope="session")
-def guest_kernel():
+@pytest.fixture
+def debian_13(runtime):
+    """The runtime sees the /usr of a Debian 13 that has QEMU and virtiofsd. Returns that folder."""
+    if not images.is_built("trixie_qemu"):
+        pytest.skip("needs the image trixie_qemu: see tests/integration/README.md")
+    usr = images.location("trixie_qemu") / "usr"
+    script = f'mount --bind /dev/null /etc/ld.so.cache; mount --bind {usr} /usr; exec "$@"'
+    runtime.wrapper = ["unshare", "--mount", "sh", "-c", script, "sh"]
+    return usr
+
+
+@pytest.fixture
+def guest_kernel(request):
     """The kernel folder, in a place that every user can read."""
     if os.geteuid() != 0:
         pytest.skip("needs root")
@@ -33,8 +45,8 @@ def guest_kernel():
         pytest.skip("a VM runs only on x86-64")
     if SANITIZED or b"/ld-linux" in RUNTIME.read_bytes()[:4096]:
         pytest.skip("needs a static build, which is the guest's init")
-    if not shutil.which("qemu-system-x86_64"):
-        pytest.skip("needs qemu-system-x86_64")
+    if "debian_13" not in request.fixturenames and not shutil.which("qemu-system-x86_64"):
+        pytest.skip("the lane has no QEMU" if IN_LANE else "needs qemu-system-x86_64")
     chosen = os.environ.get("STOCKADE_VM_KERNEL")
     if not chosen and not images.is_built("kernel"):
         pytest.skip("needs what a guest boots: see tests/integration/README.md")
