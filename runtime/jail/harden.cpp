@@ -1,5 +1,7 @@
 #include "runtime/jail/harden.hpp"
 
+#include <sys/mount.h>
+
 #include "runtime/seccomp/builtin.hpp"
 
 namespace stockade::jail {
@@ -12,7 +14,12 @@ void harden(Plan& plan, const Hardening& hardening) {
         *set &= hardening.keep;
     }
     if (plan.root) {
-        for (Mount& mount : plan.root->mounts) mount.lifted_attributes = 0;
+        for (Mount& mount : plan.root->mounts) {
+            mount.lifted_attributes = 0;
+            // Engines send "rw" by default, so it is no request to write to a read-only source.
+            if (mount.kind == Mount::Kind::bind)
+                mount.attributes.clear &= ~std::uint64_t{MOUNT_ATTR_RDONLY};
+        }
     }
     seccomp::BuiltinOptions options{
         .extra_syscalls = {hardening.syscalls.begin(), hardening.syscalls.end()}};

@@ -86,6 +86,8 @@ private:
             restricts_files_ = true;
         }
         if (access == ll::resolve_unix && value_ == "none") return;
+        // With a slash before it, "." would allow the whole root.
+        if (value_.starts_with('.') || value_.starts_with('~')) reject("the path must be absolute");
         if (!value_.starts_with('/')) {
             reject(fmt::format("the path must be absolute (did you mean '{}:/{}'?)", name_,
                                text::printable(value_)));

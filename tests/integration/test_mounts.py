@@ -160,6 +160,16 @@ def test_a_hardened_bind_keeps_the_restrictions_of_its_source(bundle, restricted
     assert RESTRICTIONS & set(mounts["/lifted"].options) == {"nosuid", "nodev"}
 
 
+@pytest.mark.parametrize("hardened", [False, True])
+def test_rw_makes_a_read_only_source_writable_unless_hardened(bundle, mount, tmp_path, hardened):
+    source = mount(tmp_path / "source")
+    host.mount("none", source, None, host.MS_BIND | 32 | 1)  # MS_REMOUNT, MS_RDONLY
+    if hardened:
+        bundle.annotations["io.stockade.jail"] = "hardened"
+    bundle.mounts.append(bind(source, "/data", "rw"))
+    assert ("ro" in table(bundle)["/data"].options) == hardened
+
+
 def test_a_user_namespace_cannot_lift_the_restrictions_of_a_source(bundle, restricted):
     bundle.use_user_namespace()
     bundle.mounts.append(bind(restricted, "/data", "ro"))
