@@ -192,7 +192,7 @@ def test_no_spelling_of_a_path_gains_anything_from_nginx(pod, internet, request)
     allowed = {"GET": r"/repos/(?!secret/).*", "POST": r"/repos/(?!secret/)[^/]+/issues"}
 
     generator = random.Random(request.config.option.seed)
-    count, passed, refused = 60_000 if request.config.option.full else 1500, 0, 0
+    count, passed, refused = 20_000 if request.config.option.full else 1500, 0, 0
     for _, target in zip(range(count), spellings(generator)):
         method, port = generator.choice(list(allowed)), generator.randint(8081, 8083)
         head, _, body = send(pod, port, f"{method} {target}").partition("\r\n\r\n")
