@@ -91,8 +91,9 @@ void add_arguments(Helper& helper, const Machine& machine, const QemuDescriptors
     } else {
         add({"-accel", fmt::format("tcg,tb-size={}", translation_cache_mib), "-cpu", emulated_cpu});
     }
-    // Debian's kernels find virtio-mmio devices only through ACPI, so that stays on.
-    add({"-M", "microvm,x-option-roms=off,isa-serial=on,rtc=on,memory-backend=ram"});
+    // Debian's kernels find virtio-mmio devices only through ACPI, so that stays on. So do option
+    // ROMs, without which QEMU 10 does not boot a compressed kernel.
+    add({"-M", "microvm,isa-serial=on,rtc=on,memory-backend=ram"});
     const std::uint64_t mib = machine.size.memory >> 20;
     add({"-smp", std::to_string(machine.size.cpus), "-m", std::to_string(mib)});
     // The file server maps the guest's memory, and needs the newer virtio interface.
