@@ -211,7 +211,8 @@ void ProjectGuard::add_placeholder(const std::string& git_folder) {
             throw SysError(error.number(), "make '{}'", path);
         }
         const Undo remove_draft([&] { sys::remove_file(folder, draft); });
-        ::fchmodat(folder.get(), draft.c_str(), 0644, 0);
+        // Some filesystems have no modes, and the placeholder serves without this one.
+        [[maybe_unused]] const int status = ::fchmodat(folder.get(), draft.c_str(), 0644, 0);
         if (::renameat2(folder.get(), draft.c_str(), folder.get(), placeholder_name,
                         RENAME_NOREPLACE) < 0 &&
             errno != EEXIST &&
