@@ -89,7 +89,8 @@ def idle_guest(bench: Bench, runtime: Runtime) -> list[str]:
     alone = rate(zeros)
     with subprocess.Popen([*enter, "yes"], stdout=subprocess.PIPE) as stalled:
         beside = rate(zeros)
-        stalled.kill()
+        assert stalled.stdout
+        stalled.stdout.close()
     bench.record("standard output", "MiB/s", {"alone": alone, "beside a stalled stream": beside})
     runtime.destroy(container, pid)
     return command
