@@ -28,9 +28,9 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, size_t size) {
         sys::check(::fcntl(command.first.get(), F_SETFL, O_NONBLOCK), "set up a connection");
         sessions->add(std::move(command.first));
         const Fd output = sys::make_memory_file("output", "");
-        sys::send_message(command.second, encode({vm::Frame::Kind::attach, 1}), output);
+        sys::send_message(command.second, vm::encode({vm::Frame::Kind::attach, 1}), output);
         sys::send_message(command.second,
-                          encode({vm::Frame::Kind::request, std::uint8_t(vm::Operation::exec)}),
+                          vm::encode({vm::Frame::Kind::request, std::uint8_t(vm::Operation::exec)}),
                           sys::make_memory_file("request", "{}"));
         relay.add_source(vm::init_session, 0, sys::make_memory_file("input", "some input"));
         relay.add_sink(vm::init_session, 1, Fd(::dup(output.get())));

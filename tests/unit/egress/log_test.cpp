@@ -1,4 +1,6 @@
 // Reading the log, drafting a policy from it, and what the container is told to trust.
+#include <fmt/core.h>
+
 #include <boost/test/unit_test.hpp>
 #include <cstdio>
 #include <random>

@@ -77,7 +77,7 @@ BOOST_AUTO_TEST_CASE(data_beyond_the_credit_is_refused) {
     serve(relay);
     const std::string quarter(vm::stream_window / 4, 'x');
     const std::string frame =
-        encode({.kind = vm::Frame::Kind::data, .index = 1, .payload = quarter});
+        vm::encode({.kind = vm::Frame::Kind::data, .index = 1, .payload = quarter});
     for (int i = 0; i < 4; ++i) relay.receive(frame);
     BOOST_CHECK_THROW(relay.receive(frame), Error);
 }
