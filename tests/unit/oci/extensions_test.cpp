@@ -55,7 +55,7 @@ BOOST_AUTO_TEST_CASE(a_key_that_would_be_ignored_is_refused) {
     const std::pair<Annotations, std::string> cases[] = {
         {{{"io.stockade.egres", "none"}}, "did you mean 'io.stockade.egress'?"},
         {{{"io.stockade.", "on"}}, "unknown key"},
-        {{{"io.stockade.notify", "on"}}, "the keys are jail, landlock"},
+        {{{"io.stockade.notify", "on"}}, "unknown key; the keys are "},
         {{{"io.stockade.landlock.app", "ro:/"}}, "needs a pod"},
         {in_pod("app", {{"io.stockade.egress.app", "none"}}), "holds the whole policy"},
         {in_pod("../app", {}), "a name is"},
