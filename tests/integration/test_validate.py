@@ -116,7 +116,6 @@ RULES = [
     ("linux.namespaces", [{"type": "pid", "path": "/proc/self/ns/pid"}],
      [{"type": "pid", "path": "rootfs"}], "linux.namespaces[0].path: 'rootfs' is not an absolute"),
     ("linux.uidMappings", [], ONE_ID, "linux.uidMappings: needs a user namespace"),
-    ("vm", None, {"kernel": {"path": "/vmlinuz"}}, "a VM needs"),
     ("linux.timeOffsets", {}, {"boottime": {"secs": 1}}, "linux.timeOffsets: needs a new time"),
     ("linux.sysctl", {"kernel.shmmax": "1"}, {"kernel.panic": "1"},
      "linux.sysctl.kernel.panic: is in no namespace"),
@@ -201,6 +200,7 @@ def test_a_field_that_would_change_the_host_needs_its_namespace(validate, kind, 
 def test_a_config_that_asks_for_a_virtual_machine_never_runs_as_a_container(bundle):
     bundle.config["vm"] = {}
     bundle.refused('a VM needs "vm": {"enabled": true}')
+    bundle.runtime.refuses("validate", bundle.path, saying='a VM needs "vm": {"enabled": true}')
 
 
 def test_a_sysctl_is_refused_in_the_callers_own_namespace_named_by_path(validate):
