@@ -57,7 +57,8 @@ BYPASSES = {
 def internet(scratch: Path) -> Iterator[net.Internet]:
     if missing := net.missing_programs():
         pytest.skip(f"needs {', '.join(missing)}")
-    with net.Internet(scratch / "internet") as world:
+    # Several modules use this fixture, and each needs a new folder.
+    with net.Internet(scratch / f"internet-{os.urandom(4).hex()}") as world:
         yield world
 
 

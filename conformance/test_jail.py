@@ -41,5 +41,5 @@ def test_the_annotation_hardens_an_unconfined_container(any_podman: Podman) -> N
     status = podman("exec", "hard", "cat", "/proc/self/status").stdout
     assert all(row in status for row in (f"CapEff:\t{0:016}", "NoNewPrivs:\t1", "Seccomp:\t2"))
     shown = podman.runtime("inspect", "--format", "json", podman.container_id("hard")).stdout
-    assert {"name": "jail", "inForce": True,
+    assert {"name": "jail", "inForce": True, "exceptions": [],
             "detail": "hardened, by io.stockade.jail"} in json.loads(shown)["layers"]
