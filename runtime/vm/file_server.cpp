@@ -81,6 +81,7 @@ Helper file_server_helper(const std::string& program, const sys::Process& stand_
     // Both servers take these options.
     Helper helper{.path = program,
                   .args = {program, "--fd=3", "--rlimit-nofile=0", "-o",
+                           // NOLINTNEXTLINE(bugprone-suspicious-missing-comma): one long option.
                            "source=/tree,sandbox=chroot,cache=auto,xattr,announce_submounts,"
                            "modcaps=-mknod"},
                   .descriptors = {null, log, log, listener},

@@ -116,7 +116,7 @@ snapshot::Owners owners_for(const Arguments& arguments) {
 }
 
 // The companion takes an empty name for none.
-const std::string& new_name(const Store& store, const std::string& name) {
+std::string new_name(const Store& store, const std::string& name) {
     store.require_free(name);
     return name;
 }
