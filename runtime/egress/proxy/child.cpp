@@ -1,5 +1,6 @@
 #include "runtime/egress/proxy/child.hpp"
 
+#include <malloc.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -31,6 +32,13 @@ void raise_file_limit() {
     sys::check(::setrlimit(RLIMIT_NOFILE, &files), "raise the limit on open files");
 }
 
+// A relay frees its buffers after each read. By default malloc returns them to the kernel at once,
+// and the next read then pays a page fault for every 4 KiB.
+void keep_freed_buffers() {
+    ::mallopt(M_MMAP_THRESHOLD, 1 << 20);
+    ::mallopt(M_TRIM_THRESHOLD, 2 << 20);
+}
+
 // When their cgroup runs out of memory, the kernel must kill the proxy and spare the monitor.
 void raise_oom_score() {
     constexpr const char* file = "/proc/self/oom_score_adj";
@@ -52,6 +60,7 @@ void separate_from_monitor(const Launch& launch, Inheritance& inherited, std::ve
     kept.push_back(inherited.names_file.get());
     sys::close_descriptors(STDERR_FILENO + 1, kept);
     raise_file_limit();
+    keep_freed_buffers();
     log::attempt(raise_oom_score);
 }
 
