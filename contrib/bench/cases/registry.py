@@ -10,7 +10,7 @@ from conformance.support import registry as registries
 from conformance.support.shell import Word, run
 from contrib.bench.harness import Bench, spawn, unique
 
-ROUNDS = 3
+ROUNDS = 3  # At most.
 
 
 def measure(bench: Bench) -> None:
@@ -61,7 +61,7 @@ def _transfers(bench: Bench, registry: registries.Registry, folder: Path) -> Non
         "skopeo": lambda: spawn(*skopeo, f"docker://{reference}", f"oci:{folder}/copy:big"),
         "skopeo, then sync": copy_and_flush,
         "stockade": lambda: spawn(*receiver, "pull", reference, "big")},
-        ROUNDS, lambda _: clear(folder / "copy", folder / "receiver"))
+        min(bench.rounds, ROUNDS), lambda _: clear(folder / "copy", folder / "receiver"))
     clear(folder / "copy", folder / "receiver")
     bench.record("peak memory of the pull", "MiB",
                  {"stockade": peak_mib(*receiver, "pull", reference, "big")})
@@ -70,6 +70,6 @@ def _transfers(bench: Bench, registry: registries.Registry, folder: Path) -> Non
         "skopeo": lambda: spawn(*skopeo, f"oci:{folder}/layout:big",
                                 f"docker://{registry.host}/{unique('r')}"),
         "stockade": lambda: spawn(*sender, "push", "big", f"{registry.host}/{unique('r')}")},
-        ROUNDS, lambda _: clear(registry.folder / "data"))
+        min(bench.rounds, ROUNDS), lambda _: clear(registry.folder / "data"))
     bench.record("peak memory of the push", "MiB",
                  {"stockade": peak_mib(*sender, "push", "big", f"{registry.host}/{unique('r')}")})
