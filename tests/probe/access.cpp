@@ -23,19 +23,8 @@
 
 namespace {
 
+using probe::execute;
 using Text = const char*;
-
-long execute(Text path) {
-    const pid_t child = ::fork();
-    if (child == 0) {
-        ::execl(path, "true", nullptr);
-        ::_exit(errno);
-    }
-    int status = 0;
-    ::waitpid(child, &status, 0);
-    errno = WEXITSTATUS(status);
-    return status == 0 ? 0 : -1;
-}
 
 // Moves DIR/file into DIR/sub.
 long move_down(Text path) {

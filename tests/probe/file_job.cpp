@@ -39,15 +39,7 @@ long execute(Text path, Text) {
         errno = EISDIR;
         return -1;
     }
-    const pid_t child = ::fork();
-    if (child == 0) {
-        ::execl(path, "true", nullptr);
-        ::_exit(errno);
-    }
-    int status = 0;
-    ::waitpid(child, &status, 0);
-    errno = WEXITSTATUS(status);
-    return status == 0 ? 0 : -1;
+    return probe::execute(path);
 }
 
 struct DescriptorPath {

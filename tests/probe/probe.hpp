@@ -21,6 +21,9 @@ struct Command {
 // Prints "ok", or errno's name such as "EPERM" if `result` is negative. Returns 0.
 int report(long result);
 
+// Executes the file in a child. Returns 0, or -1 with the cause in errno.
+long execute(const char* path);
+
 // Decimal, or hexadecimal after "0x". Exits on anything else.
 long number(const char* text);
 
