@@ -9,30 +9,25 @@
 #include <vector>
 
 #include "runtime/egress/event.hpp"
+#include "runtime/policy/log_lines.hpp"
 
 namespace stockade::egress {
 
 // It keeps no file open, so there may be one for every log of a node.
 class LogReader {
 public:
-    explicit LogReader(const std::string& path);
+    explicit LogReader(const std::string& path) : lines_(path) {}
 
     // The next event, or null if there is none yet. A damaged line becomes a "skipped" event.
     const Event* peek();
     void pop() { next_.reset(); }
     // Frees the lines that were read ahead.
-    void shrink();
+    void shrink() { lines_.shrink(); }
 
 private:
-    bool fill();
     Event decode(std::string_view line);
 
-    std::string path_;
-    std::string
-        start_;  // The first bytes of the file being read. They identify it after a rotation.
-    size_t offset_ = 0;  // In that file, of the end of `buffer_`.
-    std::string buffer_;
-    size_t used_ = 0;  // Of `buffer_`.
+    policy::LogLines lines_;
     std::optional<Event> next_;
     std::string last_time_;
     std::string last_container_;

@@ -5,6 +5,7 @@
 #include <ctime>
 #include <vector>
 
+#include "runtime/policy/log_files.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/path.hpp"
 
@@ -15,9 +16,7 @@ namespace {
 constexpr size_t many_logs = 1000;
 constexpr std::time_t pause_s = 60;
 constexpr const char* stamp_file = ".pruned";
-constexpr const char* landlock_folder = "landlock";
-constexpr std::string_view suffixes[] = {".egress.jsonl", ".egress.jsonl.1", ".landlock.jsonl",
-                                         ".landlock.jsonl.1"};
+constexpr const char* journal_folder = "landlock";
 
 struct Log {
     std::string path;
@@ -25,15 +24,13 @@ struct Log {
     std::time_t changed = 0;
 };
 
-std::vector<std::string> list_logs(FdRef folder) {
+std::vector<std::string> list_files(FdRef folder) {
     std::vector<std::string> paths = sys::list_directory(folder);
-    std::erase_if(paths, [](const std::string& name) {
-        return std::ranges::none_of(suffixes, [&](auto suffix) { return name.ends_with(suffix); });
-    });
+    std::erase_if(paths, [](const std::string& name) { return !is_log_file(name); });
     constexpr int flags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW;
-    if (const Fd landlock = sys::open_if_exists(folder, landlock_folder, flags)) {
-        for (const std::string& name : sys::list_directory(landlock)) {
-            paths.push_back(sys::join_path(landlock_folder, name));
+    if (const Fd journals = sys::open_if_exists(folder, journal_folder, flags)) {
+        for (const std::string& name : sys::list_directory(journals)) {
+            paths.push_back(sys::join_path(journal_folder, name));
         }
     }
     return paths;
@@ -57,7 +54,7 @@ void prune_logs(const std::string& log_dir, const LogRetention& retention) {
     const std::time_t now = std::time(nullptr);
     const auto stamp = sys::status_at(folder, stamp_file);
     if (stamp && stamp->st_mtime <= now && now < stamp->st_mtime + pause_s) return;
-    const std::vector<std::string> paths = list_logs(folder);
+    const std::vector<std::string> paths = list_files(folder);
     sys::remove_file(folder, stamp_file);
     // A full disk must not stop the pruning, so a failure is ignored.
     if (paths.size() > many_logs) ::mknodat(folder.get(), stamp_file, S_IFREG | 0600, 0);

@@ -5,9 +5,9 @@
 #include "oci/extensions/egress/live.hpp"
 #include "oci/extensions/policies.hpp"
 #include "oci/state/roots.hpp"
-#include "runtime/egress/log_files.hpp"
 #include "runtime/egress/log_reader.hpp"
 #include "runtime/egress/suggest.hpp"
+#include "runtime/policy/log_files.hpp"
 #include "runtime/sys/clock.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/log.hpp"
@@ -39,7 +39,7 @@ std::string locate_log(const oci::Settings& settings, const std::string& id) {
         return membership->log;
     }
     const std::string log_dir = policy::log_directory(oci::current_config(settings));
-    std::string path = egress::find_log(log_dir, id);
+    std::string path = policy::find_log(log_dir, id, policy::LogKind::egress);
     if (path.empty()) throw Error("{} holds no egress log of a container '{}'", log_dir, id);
     return path;
 }
@@ -73,7 +73,9 @@ void show_all_logs(const oci::Settings& settings, bool follow,
         }
         std::vector<std::string> paths;
         for (const std::string& folder : folders) {
-            for (std::string& path : egress::list_logs(folder)) paths.push_back(std::move(path));
+            for (std::string& path : policy::list_logs(folder, policy::LogKind::egress)) {
+                paths.push_back(std::move(path));
+            }
         }
         logs.read(paths, print);
         if (!follow) return;

@@ -5,6 +5,7 @@
 #include "oci/extensions/policies.hpp"
 #include "runtime/landlock/learn/suggest.hpp"
 #include "runtime/landlock/log/log_file.hpp"
+#include "runtime/policy/log_files.hpp"
 #include "runtime/sys/clock.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/log.hpp"
@@ -42,7 +43,7 @@ std::string locate_log(const oci::Settings& settings, const std::string& id) {
         return path;
     }
     const std::string log_dir = policy::log_directory(oci::current_config(settings));
-    std::string path = landlock::find_log(log_dir, id);
+    std::string path = policy::find_log(log_dir, id, policy::LogKind::landlock);
     if (path.empty())
         throw Error("{} has no Landlock log of a container '{}'; {}", log_dir, id, advice);
     return path;
@@ -69,13 +70,13 @@ int show_log(const oci::Settings& settings, const Arguments& arguments) {
     constexpr int pause_ms = 200;
     const std::string& id = arguments.operands()[0];
     const bool as_json = arguments.choice("format", {"table", "json"}) == "json";
-    landlock::LogReader reader(locate_log(settings, id));
+    policy::LogLines lines(locate_log(settings, id));
     if (!as_json)
         sys::print(format_row("TIME", "PROGRAM", "DENIED", "PATH OR PORT", "WORD TO ADD"));
     for (;; sys::sleep_ms(pause_ms)) {
         // Asked before reading, so that the container's last denials are not missed.
         const bool goes_on = arguments.is_on("follow") && oci::Folder::find(settings.root, id);
-        reader.read([&](const landlock::Denial& denial) {
+        landlock::read_denials(lines, [&](const landlock::Denial& denial) {
             sys::print(as_json ? denial.encode() : row_of(denial));
         });
         if (!goes_on) return 0;

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "runtime/egress/grants.hpp"
-#include "runtime/egress/log_files.hpp"
 #include "runtime/egress/restrictions.hpp"
+#include "runtime/policy/log_files.hpp"
 #include "runtime/sys/error.hpp"
 
 namespace stockade::oci {
@@ -19,7 +19,7 @@ egress::Launch plan_launch(const policy::OperatorConfig& config, const EgressReq
         .company_proxy = egress::choose_company_proxy(config, request.policies.dials_from_host()),
         .trusted_certificates = egress::find_trusted_certificates(),
         .ca_files = egress::Settings::read(config).ca_files,
-        .log = egress::log_path(policy::log_directory(config), request.id),
+        .log = policy::log_path(policy::log_directory(config), request.id, policy::LogKind::egress),
         .log_max_bytes = config.log_max_bytes,
         .log_retention = config.log_retention};
     if (launch.policies.own) {

@@ -5,6 +5,7 @@
 #include "runtime/landlock/log/log_file.hpp"
 #include "runtime/landlock/log/logger.hpp"
 #include "runtime/landlock/record.hpp"
+#include "runtime/policy/log_files.hpp"
 #include "runtime/policy/log_folder.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
@@ -91,11 +92,11 @@ std::unique_ptr<landlock::Recorder> make_learner(const Container& container,
 void begin_logging(const Container& container, const policy::OperatorConfig& config) {
     prune_logs(config);
     const std::string folder = policy::log_directory(config);
-    const std::string name = landlock::log_name(container.id());
-    log_record.save(container.folder(), {sys::join_path(folder, name), config.log_max_bytes});
+    const std::string path = policy::log_path(folder, container.id(), policy::LogKind::landlock);
+    log_record.save(container.folder(), {path, config.log_max_bytes});
     in_context(fmt::format("see logDir in {}", config.path), [&] {
         sys::make_directories(folder, 0700);
-        landlock::append_to_log(sys::open_directory(FdRef::cwd(), folder), name, "",
+        landlock::append_to_log(sys::open_directory(FdRef::cwd(), folder), sys::base_name(path), "",
                                 config.log_max_bytes);
     });
 }

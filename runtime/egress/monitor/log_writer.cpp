@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdio>
 
-#include "runtime/egress/log_files.hpp"
+#include "runtime/policy/log_files.hpp"
 #include "runtime/sys/clock.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
@@ -138,7 +138,7 @@ void LogWriter::prune_folder() {
 }
 
 void LogWriter::rotate() {
-    if (::rename(path_.c_str(), older_log_path(path_).c_str()) == 0) {
+    if (::rename(path_.c_str(), policy::older_log_path(path_).c_str()) == 0) {
         open();
         return prune_folder();
     }

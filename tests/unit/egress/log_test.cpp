@@ -5,10 +5,10 @@
 #include <cstdio>
 #include <random>
 
-#include "runtime/egress/log_files.hpp"
 #include "runtime/egress/log_reader.hpp"
 #include "runtime/egress/suggest.hpp"
 #include "runtime/egress/trust.hpp"
+#include "runtime/policy/log_files.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/text.hpp"
 #include "tests/unit/support/temp_dir.hpp"
@@ -85,7 +85,7 @@ BOOST_AUTO_TEST_CASE(a_draft_allows_the_requests_that_it_was_made_from) {
 BOOST_AUTO_TEST_CASE(a_reader_sees_each_line_once_however_the_log_rotates) {
     std::mt19937 random(1);
     const test::TempDir folder;
-    const std::string path = log_path(folder.path(), "id");
+    const std::string path = policy::log_path(folder.path(), "id", policy::LogKind::egress);
     LogReader reader(path);
     std::uint64_t written = 0;
     std::uint64_t seen = 0;
@@ -99,10 +99,10 @@ BOOST_AUTO_TEST_CASE(a_reader_sees_each_line_once_however_the_log_rotates) {
     for (int round = 0; round < 60; ++round) {
         append();
         if (const auto way = random() % 3; way == 1) {
-            BOOST_REQUIRE(std::rename(path.c_str(), older_log_path(path).c_str()) == 0);
+            BOOST_REQUIRE(std::rename(path.c_str(), policy::older_log_path(path).c_str()) == 0);
         } else if (way == 2) {
             // The first release's proxy copies the file and empties it.
-            sys::replace_file(FdRef::cwd(), older_log_path(path),
+            sys::replace_file(FdRef::cwd(), policy::older_log_path(path),
                               sys::read_file(FdRef::cwd(), path));
             BOOST_REQUIRE(::truncate(path.c_str(), 0) == 0);
         }

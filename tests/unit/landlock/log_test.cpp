@@ -2,6 +2,7 @@
 #include <boost/test/unit_test.hpp>
 
 #include "runtime/landlock/log/log_file.hpp"
+#include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
 #include "tests/unit/support/errors.hpp"
 #include "tests/unit/support/temp_dir.hpp"
@@ -13,9 +14,8 @@ BOOST_AUTO_TEST_CASE(a_line_of_format_1_is_read_and_written_back_unchanged) {
     const std::string stored =
         sys::read_file(FdRef::cwd(), FIXTURES "/format-1/landlock-log.jsonl");
     std::string written;
-    LogReader(FIXTURES "/format-1/landlock-log.jsonl").read([&](const Denial& denial) {
-        written += denial.encode();
-    });
+    policy::LogLines lines(FIXTURES "/format-1/landlock-log.jsonl");
+    read_denials(lines, [&](const Denial& denial) { written += denial.encode(); });
     BOOST_TEST(written == stored);
     const std::string later = test::error_of([] { Denial::decode(R"({"version":2})", "log"); });
     BOOST_TEST(later.find("later release") != std::string::npos, later);
@@ -26,13 +26,14 @@ BOOST_AUTO_TEST_CASE(a_reader_that_keeps_up_sees_each_line_once_across_rotations
     for (const int lines_between_reads : {1, 3, 7}) {
         const test::TempDir logs;
         const Fd folder = sys::open_directory(FdRef::cwd(), logs.path());
-        LogReader reader(logs.path() + "/job.landlock.jsonl");
+        policy::LogLines lines(logs.path() + "/job.landlock.jsonl");
         int expected = 0;
         for (std::uint16_t port = 0; port < 84; ++port) {
-            append_to_log(folder, log_name("job"), Denial{.time = "t", .port = port}.encode(),
-                          limit);
+            const Denial written{.time = fmt::format("{:02}", port), .port = port};
+            append_to_log(folder, "job.landlock.jsonl", written.encode(), limit);
             if ((port + 1) % lines_between_reads != 0) continue;
-            reader.read([&](const Denial& denial) { BOOST_TEST(*denial.port == expected++); });
+            read_denials(lines,
+                         [&](const Denial& denial) { BOOST_TEST(*denial.port == expected++); });
         }
         BOOST_TEST(expected == 84);
         std::uint64_t size = 0;
@@ -40,14 +41,4 @@ BOOST_AUTO_TEST_CASE(a_reader_that_keeps_up_sees_each_line_once_across_rotations
             size += sys::status_at(folder, name)->st_size;
         BOOST_TEST(size <= limit);
     }
-}
-
-BOOST_AUTO_TEST_CASE(a_log_is_found_by_its_id_or_as_engines_shorten_it) {
-    const test::TempDir logs;
-    for (const char* id : {"web2", "0123456789abc", "ba9876543210a", "ba9876543210b"})
-        logs.write(log_name(id), "");
-    BOOST_TEST(find_log(logs.path(), "web2").ends_with("/web2.landlock.jsonl"));
-    BOOST_TEST(find_log(logs.path(), "0123456789ab").ends_with("abc.landlock.jsonl"));
-    for (const char* id : {"web", "", "../web2"}) BOOST_TEST(find_log(logs.path(), id).empty(), id);
-    BOOST_TEST(test::error_of([&] { find_log(logs.path(), "ba9876543210"); }).starts_with("more"));
 }
