@@ -18,6 +18,7 @@ namespace stockade::seccomp {
 namespace {
 
 using Context = std::unique_ptr<void, decltype(&seccomp_release)>;
+using Names = std::set<std::string_view>;
 
 // Ordinary calls are numbered from the ABI's first. Those of x32 and ARM alone lie above this.
 constexpr std::uint32_t common_number_count = 512;
@@ -52,6 +53,13 @@ unsigned flags_of(const Profile& profile) {
     flags &= ~static_cast<unsigned>(SECCOMP_FILTER_FLAG_TSYNC);
     if (notifies(profile)) return flags | SECCOMP_FILTER_FLAG_NEW_LISTENER;
     return flags & ~static_cast<unsigned>(SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV);
+}
+
+Context make_context(Action action, std::optional<std::uint16_t> errno_ret,
+                     std::string_view field) {
+    Context context(seccomp_init(return_value(action, errno_ret)), seccomp_release);
+    if (!context) throw Error("{}: this kernel does not offer it, or errno is too large", field);
+    return context;
 }
 
 // Returns the ABIs that the filter covers. One that libseccomp does not know, or that has the
@@ -122,15 +130,31 @@ void require_few_conditions(const Profile& profile) {
     }
 }
 
+// The calls that get one verdict each, whatever their arguments. They are most of a profile, and
+// libseccomp would need twenty times as long for them as a table does.
+Names plain_calls(const Profile& profile) {
+    Names plain;
+    for (const Rule& rule : profile.syscalls) plain.insert(rule.names.begin(), rule.names.end());
+    for (const Rule& rule : profile.syscalls) {
+        if (rule.args.empty() || is_redundant(rule, profile)) continue;
+        for (const std::string& name : rule.names) plain.erase(name);
+    }
+    for (const std::string_view name : multiplexed_calls()) plain.erase(name);
+    return plain;
+}
+
 // Returns the names that are unknown.
-std::vector<std::string> add_rules(const Context& context, const Profile& profile) {
+std::vector<std::string> add_rules(const Context& context, const Profile& profile,
+                                   const Names& plain) {
     std::vector<std::string> unknown;
     for (size_t index = 0; index < profile.syscalls.size(); ++index) {
         const Rule& rule = profile.syscalls[index];
         if (is_redundant(rule, profile)) continue;
+        // This is libseccomp's only way to check an action without a rule.
+        make_context(rule.action, rule.errno_ret, fmt::format("syscalls[{}].action", index));
         for (const std::string& name : rule.names) {
             if (!is_syscall(name)) unknown.push_back(name);
-            if (!libseccomp_knows(name)) continue;
+            if (plain.contains(name) || !libseccomp_knows(name)) continue;
             in_context(fmt::format("syscalls[{}]", index), [&] { add_rule(context, name, rule); });
         }
     }
@@ -147,26 +171,23 @@ bool hides_newer_calls(const Profile& profile) {
 
 // libseccomp 2.5.4 merges the comparisons of one call wrongly when ranges are among them: with
 // "below 5" and "above 2^32" it can match what neither does. These are the calls at risk.
-std::vector<std::string_view> calls_with_ranges(const Profile& profile) {
+Names calls_with_ranges(const Profile& profile) {
     const auto is_range = [](const Condition& each) {
         return each.op != Operator::equal && each.op != Operator::not_equal &&
                each.op != Operator::masked_equal;
     };
-    std::vector<std::string_view> names;
+    Names names;
     for (const Rule& rule : profile.syscalls) {
         if (std::ranges::none_of(rule.args, is_range) || is_redundant(rule, profile)) continue;
-        names.insert(names.end(), rule.names.begin(), rule.names.end());
+        names.insert(rule.names.begin(), rule.names.end());
     }
-    std::ranges::sort(names);
-    names.erase(std::unique(names.begin(), names.end()), names.end());
     return names;
 }
 
-// The table that runs before libseccomp's program. It decides the calls that libseccomp has no name
-// for or gets wrong, and returns ENOSYS for calls that are newer than the profile.
-Table prologue_table(const Profile& profile, const Abi& abi) {
+// The table that runs before libseccomp's program. It decides the calls in `own` and those that
+// libseccomp has no name for, and returns ENOSYS for calls that are newer than the profile.
+Table prologue_table(const Profile& profile, const Names& own, const Abi& abi) {
     Table table{.abi = abi};
-    const std::vector<std::string_view> ranged = calls_with_ranges(profile);
     for (const Rule& rule : profile.syscalls) {
         for (const std::string& name : rule.names) {
             const auto number = abi.number_of(name);
@@ -174,7 +195,7 @@ Table prologue_table(const Profile& profile, const Abi& abi) {
             const bool ordinary = *number - abi.first < common_number_count;
             if (ordinary && hides_newer_calls(profile))
                 table.newest = std::max(table.newest, number);
-            if (!libseccomp_knows(name) || std::ranges::binary_search(ranged, name)) {
+            if (own.contains(name) || !libseccomp_knows(name)) {
                 if (!is_redundant(rule, profile)) table.add(*number, rule);
             } else if (!ordinary) {
                 table.cases.push_back({.number = *number});
@@ -185,17 +206,18 @@ Table prologue_table(const Profile& profile, const Abi& abi) {
     std::stable_partition(table.cases.begin(), table.cases.end(),
                           [](const Case& each) { return each.conditions.empty(); });
     const Verdict otherwise = return_value(profile.default_action, profile.default_errno_ret);
-    for (const std::string_view name : ranged) {
+    for (const std::string_view name : own) {
         if (const auto number = abi.number_of(std::string(name)))
             table.cases.push_back({*number, {}, otherwise});
     }
     return table;
 }
 
-std::vector<sock_filter> prologue(const Profile& profile, const std::vector<Abi>& abis) {
+std::vector<sock_filter> prologue(const Profile& profile, Names own, const std::vector<Abi>& abis) {
+    own.merge(calls_with_ranges(profile));
     std::vector<Table> tables;
     for (const Abi& abi : abis) {
-        Table table = prologue_table(profile, abi);
+        Table table = prologue_table(profile, own, abi);
         if (table.newest || !table.cases.empty()) tables.push_back(std::move(table));
     }
     if (tables.empty()) return {};
@@ -216,16 +238,14 @@ void append_program(std::vector<sock_filter>& program, const Context& context) {
 
 Compiled build(const Profile& profile) {
     require_few_conditions(profile);
-    const Context context(
-        seccomp_init(return_value(profile.default_action, profile.default_errno_ret)),
-        seccomp_release);
-    if (!context)
-        throw Error("defaultAction: this kernel does not offer it, or errno is too large");
+    const Context context =
+        make_context(profile.default_action, profile.default_errno_ret, "defaultAction");
     const std::vector<Abi> abis = add_architectures(context, profile);
 
-    Compiled compiled{.unknown_syscalls = add_rules(context, profile)};
+    Names plain = plain_calls(profile);
+    Compiled compiled{.unknown_syscalls = add_rules(context, profile, plain)};
     std::vector<sock_filter>& program = compiled.filter.program;
-    program = prologue(profile, abis);
+    program = prologue(profile, std::move(plain), abis);
     append_program(program, context);
     std::vector<std::uint32_t> architectures(abis.size());
     std::ranges::transform(abis, architectures.begin(), &Abi::audit);

@@ -13,7 +13,7 @@ struct Compiled {
     std::vector<std::string> unknown_syscalls;  // Their rules are left out.
 };
 
-// Compiles any profile with libseccomp. That takes tens of milliseconds, so the result is kept in
+// Compiles any profile. That takes milliseconds, so the result is kept in
 // `cache_dir`, which is made if need be; empty means no cache. Errors start with the field's path
 // inside the profile, as in "syscalls[2]: ".
 Compiled compile(const Profile& profile, const std::string& cache_dir);

@@ -81,6 +81,14 @@ std::string Abi::name_of(std::uint32_t number) const {
     return index < recent_names.size() ? std::string(recent_names[index]) : std::to_string(number);
 }
 
+std::vector<std::string_view> multiplexed_calls() {
+    // These have no number of their own there.
+    std::vector<std::string_view> names{"accept", "send", "recv", "semop", "semtimedop"};
+    for (const auto& [name, number] : x86_direct_numbers) names.push_back(name);
+    names.insert(names.end(), {"socketcall", "ipc"});
+    return names;
+}
+
 bool libseccomp_knows(const std::string& name) {
     return seccomp_syscall_resolve_name(name.c_str()) != __NR_SCMP_ERROR;
 }

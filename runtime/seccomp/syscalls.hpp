@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace stockade::seccomp {
@@ -25,6 +26,9 @@ struct Abi {
     // The number in digits, if it has no name.
     std::string name_of(std::uint32_t number) const;
 };
+
+// socketcall, ipc, and the calls that 32-bit x86 also reaches through those two.
+std::vector<std::string_view> multiplexed_calls();
 
 bool libseccomp_knows(const std::string& name);
 // Whether any architecture has a call of this name.

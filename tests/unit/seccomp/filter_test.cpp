@@ -176,6 +176,8 @@ BOOST_AUTO_TEST_CASE(profiles_that_cannot_work_are_refused) {
     BOOST_TEST(refusal({.syscalls = {{{"read", "write"}, Action::notify}}}) ==
                "syscalls[0]: SCMP_ACT_NOTIFY cannot be used for the write syscall");
     BOOST_TEST(refusal(denying("read", {{6}})) == "syscalls[0]: a system call has no argument 6");
+    BOOST_TEST(refusal(denying("read", {}, 4096)) ==
+               "syscalls[0].action: this kernel does not offer it, or errno is too large");
     Profile twice = denying("read", {{0}});
     twice.syscalls.push_back(denying("read", {{0}}, EIO).syscalls[0]);
     BOOST_TEST(refusal(twice) == "syscalls[1]: the rule for 'read' contradicts an earlier one");
