@@ -11,12 +11,13 @@
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/path.hpp"
+#include "runtime/sys/switch_executable.hpp"
 
 namespace stockade::sys {
 namespace {
 
 constexpr const char* own_file = "/proc/self/exe";
-// Passes the installed path through the second execve, after which own_file points to the copy.
+// Passes the installed path through a second execve, after which own_file points to the copy.
 constexpr const char* origin_variable = "_STOCKADE_ORIGIN";
 constexpr int all_seals = F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE;
 
@@ -75,9 +76,11 @@ void seal_executable(char** argv) {
         return;
     }
     if (is_safe_from_containers()) return;
+    const std::string& origin = executable_path();
     Fd sealed = read_only_view();
+    if (sealed && switch_executable(sealed) && is_sealed()) return;
     if (!sealed) sealed = sealed_copy();
-    check(::setenv(origin_variable, executable_path().c_str(), 1), "note the runtime's path");
+    check(::setenv(origin_variable, origin.c_str(), 1), "note the runtime's path");
     ::execveat(sealed.get(), "", argv, environ, AT_EMPTY_PATH);
     throw SysError(errno, "execute the sealed runtime");
 }

@@ -253,6 +253,24 @@ def test_the_runtime_cannot_be_written_through_proc(request, background, command
     assert refusal.value.errno in (errno.EROFS, errno.EPERM)
 
 
+@pytest.mark.parametrize("remapping_fails", [False, True])
+def test_a_waiting_process_maps_the_runtime_from_a_read_only_mount(bundle, tmp_path,
+                                                                   remapping_fails):
+    bundle.runtime.wrapper = ["strace", "-o", tmp_path / "calls",
+                              *["--inject=mremap:error=EPERM:when=2"] * remapping_fails]
+    container = bundle.create()
+    calls = (tmp_path / "calls").read_text()
+    # The runtime executes itself again unless the kernel took the new executable.
+    assert ("execveat(" in calls) == (remapping_fails or "PR_SET_MM_MAP" not in calls)
+    pid = container.pid
+    program = os.stat(RUNTIME)
+    links = [link for link in (Path(f"/proc/{pid}/exe"), *Path(f"/proc/{pid}/map_files").iterdir())
+             if os.path.samestat(link.stat(), program)]
+    assert len(links) > 1
+    assert all(os.statvfs(link).f_flag & os.ST_RDONLY for link in links)
+    assert not os.statvfs(RUNTIME).f_flag & os.ST_RDONLY
+
+
 def test_a_container_cannot_inspect_a_runtime_process_beside_it(make_bundle):
     first, second = make_bundle(), make_bundle()
     neighbour = first.start()
