@@ -4,6 +4,7 @@
 #include <netlink/msg.h>
 #include <netlink/netlink.h>
 #include <sched.h>
+#include <sys/ioctl.h>
 
 #include <memory>
 #include <vector>
@@ -80,8 +81,12 @@ RouteSocket route_socket_in(FdRef network_namespace) {
 }  // namespace
 
 void bring_up_loopback() {
-    constexpr int loopback_index = 1;
-    RouteSocket().ask(link_change(loopback_index, true), "bring up the loopback interface");
+    // Nearly every container needs this, and one ioctl is cheaper than a netlink exchange.
+    constexpr const char* what = "bring up the loopback interface";
+    const Fd socket(check(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0), what));
+    ifreq request{.ifr_ifrn = {"lo"}};
+    request.ifr_flags = IFF_UP;
+    check(::ioctl(socket.get(), SIOCSIFFLAGS, &request), what);
 }
 
 void move_interface(const std::string& name, FdRef target, const std::string& new_name) {
