@@ -35,7 +35,8 @@ if(STOCKADE_STATIC)
   set(layout ${CMAKE_CURRENT_SOURCE_DIR}/layout.ld)
   check_linker_flag(CXX LINKER:-T,${layout} TAKES_LAYOUT)
   if(TAKES_LAYOUT)
-    target_link_options(stockade PRIVATE LINKER:-T,${layout})
+    target_link_options(stockade PRIVATE LINKER:-T,${layout}
+      LINKER:-Map=${CMAKE_CURRENT_BINARY_DIR}/stockade.map)
     set_property(TARGET stockade PROPERTY LINK_DEPENDS ${layout})
   endif()
   # libnl refers to these in functions that we never call. They would bring glibc's resolver along.
