@@ -13,7 +13,7 @@ packages=(
   attr busybox-static curl e2fsprogs jq libcap2-bin openssl procps strace time zstd
   dnsmasq-base nginx-light postgresql
   python3 python3-jsonschema python3-pytest python3-websockets
-  libarchive13 libc-ares2 libnftables1 libnl-route-3-200 libssl3 libyajl2
+  libarchive13 libc-ares2 libnl-route-3-200 libssl3 libyajl2
 )
 
 # add_kernel NAME META_PACKAGE

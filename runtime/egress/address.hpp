@@ -11,6 +11,8 @@
 
 namespace stockade::egress {
 
+inline constexpr std::uint16_t dns_port = 53;
+
 // IPv4 is stored as ::ffff:a.b.c.d, so that the two spellings cannot be judged differently.
 struct Address {
     std::array<std::uint8_t, 16> bytes{};

@@ -4,23 +4,37 @@
 
 #include <csignal>
 
+#include "runtime/egress/control.hpp"
 #include "runtime/sys/error.hpp"
-#include "runtime/sys/file.hpp"
 #include "runtime/sys/self.hpp"
 #include "runtime/sys/socket.hpp"
+#include "runtime/sys/text.hpp"
 
 namespace stockade::egress {
+namespace {
 
-NewProxy::NewProxy(const Launch& launch, FdRef netns, const cgroup::Entry& cgroups) {
+// The dynamic loader names a missing library on standard error, which was /dev/null.
+std::string explain_exit(int wait_status) {
+    constexpr int loader_failed = 127;
+    std::string ending =
+        fmt::format("{} ended with {}", companion_name, sys::describe_exit(wait_status));
+    if (sys::exit_code(wait_status) != loader_failed) return ending;
+    const sys::Outcome again =
+        sys::run_program(sys::companion_path(companion_name), {companion_name});
+    return fmt::format("{}: {}", ending, text::trim(again.output));
+}
+
+}  // namespace
+
+NewProxy::NewProxy(const std::string& owner, const cgroup::Entry& cgroups) {
     const std::string program = sys::companion_path(companion_name);
     sys::SocketPair channel = sys::make_socket_pair();
-    const Fd settings = sys::make_memory_file("egress", launch.encode());
-    // It must not inherit the engine's pipes or environment. The ID is only there for `ps`.
+    // It must not inherit the engine's pipes or environment.
     process_ = sys::spawn({
         .path = program,
-        .args = {companion_name, launch.owner},
+        .args = {companion_name, owner},
         .env = std::vector<std::string>(),
-        .descriptors = {{}, {}, {}, channel.second, settings, netns},
+        .descriptors = {{}, {}, {}, channel.second},
         .new_session = true,
         .dies_with_us = false,
         .directory = "/",
@@ -31,20 +45,22 @@ NewProxy::NewProxy(const Launch& launch, FdRef netns, const cgroup::Entry& cgrou
     channel_ = std::move(channel.first);
 }
 
-std::string NewProxy::start() {
+std::string NewProxy::start(const Launch& launch, FdRef netns) {
     constexpr int patience_ms = 60'000;
-    std::string answer(size_t{128} << 10, '\0');
-    // If it has exited already, its error message may still be waiting to be read.
-    if (::send(channel_.get(), "g", 1, MSG_NOSIGNAL) < 0 && errno != EPIPE && errno != ECONNRESET) {
-        throw SysError(errno, "tell {} to start", companion_name);
+    constexpr size_t longest_answer = size_t{128} << 10;
+    try {
+        send_document(channel_, launch.encode());
+        sys::send_message(channel_, "n", netns);
+    } catch (const SysError& error) {
+        // It has exited, and the reason is reported below.
+        if (error.number() != EPIPE && error.number() != ECONNRESET) throw;
     }
     if (!sys::await_readable(channel_, patience_ms)) {
         throw Error("{} did not start in {} s", companion_name, patience_ms / 1000);
     }
+    std::string answer(longest_answer, '\0');
     answer.resize(sys::receive_message(channel_, answer).size);
-    if (answer.empty()) {
-        throw Error("{} ended with {}", companion_name, sys::describe_exit(process_.reap()));
-    }
+    if (answer.empty()) throw Error("{}", explain_exit(process_.reap()));
     LaunchResult result = LaunchResult::decode(answer);
     if (!result.error.empty()) throw Error("{}: {}", companion_name, result.error);
     return std::move(result.certificate);

@@ -9,17 +9,18 @@ namespace stockade::egress {
 
 inline constexpr const char* companion_name = "stockade-egress";
 
-// A new stockade-egress. It does nothing before start(), and exits if the runtime exits before
-// that, so the caller can record it first.
+// A new stockade-egress. Before start() it only loads its libraries, and it exits if the runtime
+// does. So the caller can make it early, and record it before it does anything.
 class NewProxy {
 public:
-    NewProxy(const Launch& launch, FdRef netns, const cgroup::Entry& cgroups = {});
+    // `owner` is shown by `ps`.
+    explicit NewProxy(const std::string& owner, const cgroup::Entry& cgroups = {});
 
     const sys::Process& process() const { return process_; }
 
     // Waits until the firewall is installed and the proxy is jailed. Returns the certificate of the
     // proxy's authority, if it has one.
-    std::string start();
+    std::string start(const Launch& launch, FdRef netns);
 
 private:
     Fd channel_;

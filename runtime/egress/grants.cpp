@@ -16,8 +16,6 @@ namespace {
 
 using policy::OperatorConfig;
 
-constexpr std::uint16_t dns_port = 53;
-
 std::string variable_for(const SecretGrant& granted) {
     if (!granted.env.empty()) return granted.env;
     std::string name = text::upper(granted.name);

@@ -19,7 +19,7 @@ void write_texts(json::Writer& out, std::string_view key, const Values& values) 
     });
 }
 
-void write_secret(json::Writer& out, const Secret& secret) {
+void write_grant(json::Writer& out, const Secret& secret) {
     out.object([&] {
         out.field("name", secret.name).field("file", secret.file).field("header", secret.header);
         out.field("placeholder", secret.placeholder);
@@ -27,7 +27,7 @@ void write_secret(json::Writer& out, const Secret& secret) {
     });
 }
 
-Secret read_secret(json::Node node) {
+Secret read_grant(json::Node node) {
     return {.name = node["name"].string(),
             .file = node["file"].string(),
             .hosts = node["hosts"].list(
@@ -79,12 +79,13 @@ std::string Launch::encode() const {
             out.field("proxyCredentials", company_proxy->credentials_file);
         }
         out.key("secrets").array([&] {
-            for (const Secret& secret : secrets) write_secret(out, secret);
+            for (const Secret& secret : secrets) write_grant(out, secret);
         });
         out.field("trustedCertificates", trusted_certificates).key("caFiles").list(ca_files);
         out.field("logTotalBytes", log_retention.total_bytes).field("logDays", log_retention.days);
         out.field("log", log).field("logMaxBytes", log_max_bytes);
         out.field("controlSocket", control_socket).field("endsWithUs", ends_with_us);
+        out.field("servesVm", serves_vm);
     });
     return out.text();
 }
@@ -101,7 +102,7 @@ Launch Launch::decode(std::string_view text) {
             .resolvers = {root["resolvers"].list(read_server), root["search"].strings(),
                           Endpoint::parse(root["dockerResolver"].view(), 0)},
             .company_proxy = read_company_proxy(root),
-            .secrets = root["secrets"].list(read_secret),
+            .secrets = root["secrets"].list(read_grant),
             .trusted_certificates = root["trustedCertificates"].string(),
             .ca_files = root["caFiles"].strings(),
             .log = root["log"].string(),
@@ -109,6 +110,7 @@ Launch Launch::decode(std::string_view text) {
             .log_retention = {root["logTotalBytes"].integer<std::uint64_t>(),
                               root["logDays"].integer<std::uint32_t>()},
             .control_socket = root["controlSocket"].string(),
+            .serves_vm = root["servesVm"].boolean(),
             .ends_with_us = root["endsWithUs"].boolean()};
 }
 

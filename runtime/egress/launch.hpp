@@ -11,12 +11,9 @@
 
 namespace stockade::egress {
 
-// The descriptors of stockade-egress after the standard three, which are /dev/null.
-enum LaunchDescriptor {
-    runtime_fd = 3,  // The runtime sends one byte to start it, and gets a LaunchResult.
-    launch_fd,
-    netns_fd,
-};
+// The one descriptor of stockade-egress after the standard three, which are /dev/null. The runtime
+// sends a Launch as a document and then the network namespace, and gets a LaunchResult.
+inline constexpr int runtime_fd = 3;
 
 // The operator's grant of a secret. It does not contain the value.
 struct Secret {
@@ -53,6 +50,7 @@ struct Launch {
     std::uint64_t log_max_bytes = 0;
     policy::LogRetention log_retention;
     std::string control_socket;  // Its path. Empty: nothing can be asked or changed later.
+    bool serves_vm = false;      // A micro-VM may run in the namespace.
     bool ends_with_us = false;   // It exits when the runtime closes its end of runtime_fd.
 };
 

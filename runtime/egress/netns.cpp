@@ -1,27 +1,25 @@
 #include "runtime/egress/netns.hpp"
 
-#include <arpa/inet.h>
 #include <linux/capability.h>
-#include <linux/netfilter.h>
-#include <linux/netfilter/nf_tables.h>
-#include <linux/netfilter/nfnetlink.h>
 #include <linux/nsfs.h>
 #include <sched.h>
 #include <sys/ioctl.h>
+#include <unistd.h>
 
 #include "runtime/egress/address.hpp"
+#include "runtime/egress/netlink.hpp"
 #include "runtime/sys/capabilities.hpp"
 #include "runtime/sys/child_task.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
-#include "runtime/sys/netlink_request.hpp"
+#include "runtime/sys/log.hpp"
+#include "runtime/sys/undo.hpp"
 
 namespace stockade::egress {
 namespace {
 
 using sys::NetlinkRequest;
 
-constexpr std::uint32_t loopback_index = 1;
 constexpr std::uint32_t last_resort = 0xfffffff0;  // As a metric: any real route wins.
 // The namespace's own address. No name is ever given this stand-in number.
 constexpr std::uint32_t own_stand_in = 0x1fffe;
@@ -39,27 +37,9 @@ Fd owner_of(FdRef netns) {
                          "an egress policy needs a network namespace that we are privileged in"));
 }
 
-// Sends the requests in one datagram, and returns the errno of the first answer.
-int transact(int protocol, std::initializer_list<const NetlinkRequest*> requests) {
-    const Fd socket(sys::check(::socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, protocol),
-                               "open a netlink socket"));
-    std::string bytes;
-    for (const NetlinkRequest* request : requests) {
-        const nlmsghdr* header = ::nlmsg_hdr(request->get());
-        bytes.append(reinterpret_cast<const char*>(header), header->nlmsg_len);
-    }
-    sys::write_all(socket, bytes, "a netlink socket");
-    struct {
-        nlmsghdr header;
-        int error;
-    } answer{};
-    sys::check(::recv(socket.get(), &answer, sizeof answer, 0), "read a netlink socket");
-    return answer.header.nlmsg_type == NLMSG_ERROR ? -answer.error : 0;
-}
-
 constexpr int acknowledged = NLM_F_REQUEST | NLM_F_ACK;
 
-int change_address(int type, int flags, int family) {
+int change_address(FdRef socket, int type, int flags, int family) {
     const Address address = stand_in(own_stand_in, family);
     NetlinkRequest request(type, acknowledged | flags,
                            ifaddrmsg{.ifa_family = static_cast<std::uint8_t>(family),
@@ -67,10 +47,10 @@ int change_address(int type, int flags, int family) {
                                      .ifa_flags = IFA_F_NODAD,
                                      .ifa_index = loopback_index});
     request.add(IFA_LOCAL, address.raw().data(), address.raw().size());
-    return transact(NETLINK_ROUTE, {&request});
+    return transact(socket, {&request, 1});
 }
 
-int change_route(int type, int flags, int family) {
+int change_route(FdRef socket, int type, int flags, int family) {
     // IPv6 turns any other kind of route through the loopback interface into a refusal.
     const bool v4 = family == AF_INET;
     NetlinkRequest request(type, acknowledged | flags,
@@ -83,51 +63,14 @@ int change_route(int type, int flags, int family) {
     request.add(RTA_OIF, &loopback_index, sizeof loopback_index);
     request.add(RTA_PRIORITY, &last_resort, sizeof last_resort);
     request.add(RTA_PREFSRC, source.raw().data(), source.raw().size());
-    return transact(NETLINK_ROUTE, {&request});
+    return transact(socket, {&request, 1});
 }
 
-NetlinkRequest nftables_request(int type) {
-    return {NFNL_SUBSYS_NFTABLES << 8 | type, acknowledged, nfgenmsg{.nfgen_family = NFPROTO_INET}};
-}
-
-NetlinkRequest batch_mark(int type) {
-    return {type, NLM_F_REQUEST, nfgenmsg{.res_id = htons(NFNL_SUBSYS_NFTABLES)}};
-}
-
-int find_guard_chain() {
-    NetlinkRequest request = nftables_request(NFT_MSG_GETCHAIN);
-    request.add(NFTA_CHAIN_TABLE, std::string(firewall_table));
-    request.add(NFTA_CHAIN_NAME, "guard");
-    return transact(NETLINK_NETFILTER, {&request});
-}
-
-int delete_table_and_routes() {
-    // Only a namespace with upstream=host has these, so these calls usually fail.
-    for (const int family : {AF_INET, AF_INET6}) {
-        change_route(RTM_DELROUTE, 0, family);
-        change_address(RTM_DELADDR, 0, family);
-    }
-    NetlinkRequest request = nftables_request(NFT_MSG_DELTABLE);
-    request.add(NFTA_TABLE_NAME, std::string(firewall_table));
-    const NetlinkRequest begin = batch_mark(NFNL_MSG_BATCH_BEGIN);
-    const NetlinkRequest end = batch_mark(NFNL_MSG_BATCH_END);
-    return transact(NETLINK_NETFILTER, {&begin, &request, &end});
-}
-
-// Runs `action` in a child, since a user namespace cannot be left. False if `action` gives ENOENT.
-bool run_inside(FdRef netns, int (*action)(), std::string_view what) {
-    try {
-        sys::run_in_child([&] {
-            gain_privilege_over(netns);
-            sys::check(::setns(netns.get(), CLONE_NEWNET), "enter a network namespace");
-            if (const int failure = action(); failure != 0) throw SysError(failure, "netlink");
-            return std::string();
-        });
-        return true;
-    } catch (const SysError& error) {
-        if (error.number() == ENOENT) return false;
-        throw SysError(error.number(), "{} the egress firewall", what);
-    }
+// It fails only for want of memory. Going on would run hooks or the proxy in the wrong namespace.
+void return_to(FdRef home) {
+    if (::setns(home.get(), CLONE_NEWNET) == 0 || ::setns(home.get(), CLONE_NEWNET) == 0) return;
+    log::write(log::Level::error, "return to our network namespace: " + describe_errno(errno));
+    ::_exit(1);
 }
 
 }  // namespace
@@ -158,22 +101,44 @@ void gain_privilege_over(FdRef netns) {
                "enter the container's user namespace");
 }
 
+std::vector<Fd> open_inside(FdRef netns, const std::function<void(std::vector<Fd>&)>& open) {
+    const auto enter_and_open = [&] {
+        sys::check(::setns(netns.get(), CLONE_NEWNET), "enter the container's network namespace");
+        std::vector<Fd> sockets;
+        open(sockets);
+        return sockets;
+    };
+    // A fork is saved if we can come back, which takes privilege over our own namespace.
+    const Fd home = namespace_of("thread-self", "net");
+    if (::setns(home.get(), CLONE_NEWNET) == 0) {
+        const Undo come_back([&] { return_to(home); });
+        return enter_and_open();
+    }
+    sys::ChildTask child([&](FdRef) {
+        gain_privilege_over(netns);
+        return sys::ChildTask::Result{.descriptors = enter_and_open()};
+    });
+    return child.finish().descriptors;
+}
+
 void add_catch_all_routes(bool with_ipv6) {
+    const Fd socket = open_netlink(NETLINK_ROUTE);
     for (const int family : {AF_INET, AF_INET6}) {
         if (family == AF_INET6 && !with_ipv6) continue;
         constexpr int flags = NLM_F_CREATE | NLM_F_REPLACE;
-        int failure = change_address(RTM_NEWADDR, flags, family);
-        if (failure == 0) failure = change_route(RTM_NEWROUTE, flags, family);
+        int failure = change_address(socket, RTM_NEWADDR, flags, family);
+        if (failure == 0) failure = change_route(socket, RTM_NEWROUTE, flags, family);
         if (failure != 0) throw SysError(failure, "add a route for upstream=host");
     }
 }
 
-bool has_firewall(FdRef netns) {
-    return run_inside(netns, find_guard_chain, "look for");
-}
-
-void remove_firewall(FdRef netns) {
-    run_inside(netns, delete_table_and_routes, "remove");
+// Only a namespace with upstream=host has them, so these requests usually fail.
+void remove_catch_all_routes() {
+    const Fd socket = open_netlink(NETLINK_ROUTE);
+    for (const int family : {AF_INET, AF_INET6}) {
+        change_route(socket, RTM_DELROUTE, 0, family);
+        change_address(socket, RTM_DELADDR, 0, family);
+    }
 }
 
 }  // namespace stockade::egress

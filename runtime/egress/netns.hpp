@@ -3,13 +3,15 @@
 
 #include <sys/types.h>
 
-#include <string_view>
+#include <cstdint>
+#include <functional>
+#include <vector>
 
 #include "runtime/sys/fd.hpp"
 
 namespace stockade::egress {
 
-inline constexpr std::string_view firewall_table = "stockade";
+inline constexpr std::uint32_t loopback_index = 1;
 
 // Returns the network namespace of the process. Throws if the process could get round a firewall
 // there.
@@ -18,12 +20,13 @@ Fd open_guardable_netns(pid_t pid);
 // Joins the user namespace that owns `netns`, unless we are privileged without that.
 void gain_privilege_over(FdRef netns);
 
-// Gives a namespace with no network a route to everywhere, so that packets reach the firewall.
-// It acts on the caller's namespace.
-void add_catch_all_routes(bool with_ipv6);
+// Runs `open` in `netns`, and returns the sockets that it adds to its argument. It may run in a
+// child, so it can have no other effect on our memory.
+std::vector<Fd> open_inside(FdRef netns, const std::function<void(std::vector<Fd>&)>& open);
 
-bool has_firewall(FdRef netns);
-// Removes the firewall and the routes, if they exist.
-void remove_firewall(FdRef netns);
+// Gives a namespace with no network a route to everywhere, so that packets reach the firewall.
+// These two act on the caller's namespace.
+void add_catch_all_routes(bool with_ipv6);
+void remove_catch_all_routes();
 
 }  // namespace stockade::egress

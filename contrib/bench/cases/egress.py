@@ -1,4 +1,4 @@
-"""Egress: what the proxy costs a transfer, a new connection, memory and a container's life."""
+"""Egress: what the proxy costs a transfer, a new connection and memory."""
 
 import contextlib
 import json
@@ -17,7 +17,7 @@ from contrib.bench.harness import Bench, spawn
 NAME = "api.example.com"
 BULK_MIB = 512
 CONNECTIONS = 200
-STAND_IN = "198.18.0.1"  # What the first name that is looked up gets.
+SYNTHETIC = "198.18.0.1"  # What the first name that is looked up gets.
 
 
 def config_in(bench: Bench, netns: Path | None, policy: str | None) -> Config:
@@ -25,8 +25,10 @@ def config_in(bench: Bench, netns: Path | None, policy: str | None) -> Config:
     config["mounts"] = [each for each in config["mounts"]
                         if each["destination"] != "/etc/resolv.conf"]
     for namespace in config["linux"]["namespaces"]:
-        if namespace["type"] == "network" and netns:
-            namespace["path"] = str(netns)
+        if namespace["type"] == "network":
+            del namespace["path"]
+            if netns:
+                namespace["path"] = str(netns)
     if policy:
         config["annotations"]["io.stockade.egress"] = policy
     return config
@@ -63,7 +65,7 @@ def traffic(bench: Bench, internet: net.Internet) -> None:
                   min(bench.rounds, 9), cpu=False)
     bench.compare(f"{CONNECTIONS} new connections with one request each",
                   {"direct": connections(direct, net.PUBLIC),
-                   "proxied": connections(guarded, STAND_IN)}, min(bench.rounds, 15), cpu=False)
+                   "proxied": connections(guarded, SYNTHETIC)}, min(bench.rounds, 15), cpu=False)
     times = bench.rows[-1].values
     bench.record("added to a new connection", "ms",
                  {"proxied": (times["proxied"] - times["direct"]) / CONNECTIONS})
@@ -107,19 +109,7 @@ def intercepted(bench: Bench, internet: net.Internet) -> None:
     bench.ours.destroy(container, pid)
 
 
-def life_cycles(bench: Bench, title: str, netns: Path | None) -> None:
-    plain, guarded = (bench.bundle(config_in(bench, netns, policy)) for policy in (None, NAME))
-    jobs = {peer.name: partial(peer.life_cycle, plain)
-            for peer in bench.peers if peer.name == "runc"}
-    jobs["stockade"] = partial(bench.ours.life_cycle, plain)
-    jobs["stockade with egress"] = partial(bench.ours.life_cycle, guarded)
-    bench.compare(title, jobs, cpu=False)
-
-
 def measure(bench: Bench) -> None:
     with net.Internet(bench.scratch / "internet") as internet:
         traffic(bench, internet)
         intercepted(bench, internet)
-        life_cycles(bench, "life cycle in a new network namespace", None)
-        life_cycles(bench, "life cycle in an engine's network namespace",
-                    internet.add_container_netns()[0])

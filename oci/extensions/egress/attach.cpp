@@ -2,23 +2,21 @@
 
 #include <sched.h>
 
-#include <algorithm>
-
 #include "oci/extensions/egress/container_files.hpp"
+#include "oci/extensions/egress/early_proxy.hpp"
 #include "oci/extensions/egress/plan.hpp"
 #include "oci/extensions/egress/records.hpp"
 #include "oci/extensions/egress/release.hpp"
-#include "runtime/egress/companion.hpp"
+#include "runtime/egress/firewall.hpp"
 #include "runtime/egress/grants.hpp"
-#include "runtime/egress/limits.hpp"
 #include "runtime/egress/log_files.hpp"
 #include "runtime/egress/netns.hpp"
 #include "runtime/egress/restrictions.hpp"
-#include "runtime/sys/digest.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/log.hpp"
 #include "runtime/sys/path.hpp"
 #include "runtime/sys/undo.hpp"
+#include "runtime/vm/settings.hpp"
 
 namespace stockade::oci {
 namespace {
@@ -43,12 +41,18 @@ void require_same_policies(const egress::Policies& ours, const GuardedNetns& gua
     }
 }
 
-void require_nobody_else(const std::string& root, const std::string& own_id, ino_t netns) {
+void require_nobody_else(const std::string& root, const std::string& own_id, FdRef netns) {
+    const ino_t inode = sys::status_of(netns).st_ino;
+    // A container under a policy has a firewall, so without one here only the others are read. That
+    // keeps the cost flat on a host where all are guarded.
+    const bool has_firewall = egress::has_firewall(netns);
+    const Fd root_folder = sys::open_directory(FdRef::cwd(), root);
     for (const std::string& id : Folder::list(root)) {
-        const auto folder = id == own_id ? std::nullopt : Folder::find(root, id);
+        if (id == own_id || (!has_firewall && Membership::exists(root_folder, id))) continue;
+        const auto folder = Folder::find(root, id);
         std::optional<Record> other;
         if (folder) log::attempt([&] { other = Container::read_record(*folder); });
-        if (other && netns_inode(netns_path_of(other->init.pid)) == netns &&
+        if (other && netns_inode(netns_path_of(other->init.pid)) == inode &&
             sys::find_process(other->init)) {
             throw Error(
                 "container {} already runs in this network namespace; give the policy to the "
@@ -56,38 +60,6 @@ void require_nobody_else(const std::string& root, const std::string& own_id, ino
                 id);
         }
     }
-}
-
-bool limits_memory(const cgroup::Resources& resources) {
-    return resources.memory.limit > 0 ||
-           std::ranges::any_of(resources.unified, [](const auto& setting) {
-               return setting.first == "memory.max" && setting.second != "max";
-           });
-}
-
-// cAdvisor takes any cgroup with 64 letters and digits in its name for the container of that ID, so
-// a long name is shortened. The name follows the last '/', or under systemd the last ':'.
-std::string proxy_cgroup_name(const std::string& path) {
-    constexpr size_t id_size = 64;
-    constexpr size_t kept = 40;
-    const size_t start = path.find_last_of("/:") + 1;
-    if (path.size() - start < id_size) return path + "-egress";
-    return fmt::format("{}-{}-egress", path.substr(0, start + kept), text::short_digest(path));
-}
-
-// It lies beside the container's, so that it is counted with the pod but outlives any one
-// container.
-cgroup::Request proxy_cgroup(const cgroup::Request& container) {
-    const std::string path = container.path.substr(0, container.path.find_last_not_of('/') + 1);
-    cgroup::Request request{.driver = container.driver,
-                            .id = proxy_cgroup_name(container.id),
-                            .path = path.empty() ? "" : proxy_cgroup_name(path),
-                            .rootless = container.rootless};
-    // The proxy must be no way round a limit. Without one, the controller may not be ours to use.
-    if (limits_memory(container.resources)) {
-        request.resources.memory.limit = egress::limits::memory_bytes;
-    }
-    return request;
 }
 
 // For a container without a policy that joins a namespace, to which another may yet bring one.
@@ -118,6 +90,11 @@ public:
         trust_.write(read, launch_.ca_files, prepared.spec.linux.mount_label);
     }
 
+    void on_forked(const Container& container, const Prepared& prepared) override {
+        if (expects_to_join_) return;
+        in_context(egress::key, [&] { proxy_.emplace(container, prepared.cgroup); });
+    }
+
     void on_mounted(const Container& container, const Prepared& prepared,
                     const sys::Process& init) override {
         in_context(egress::key, [&] { attach(container, prepared, init); });
@@ -129,6 +106,8 @@ private:
     void join(const Container& container, FdRef netns, GuardedNetns& guard) const;
 
     std::string netns_path_;  // Empty if the namespace is new.
+    bool expects_to_join_;
+    std::optional<EarlyProxy> proxy_;
     egress::Launch launch_;
     std::vector<std::string> shared_variables_;
     egress::TrustFiles trust_;
@@ -136,7 +115,7 @@ private:
 
 GuardedSetup::GuardedSetup(Prepared& prepared, std::string netns_path,
                            const std::optional<GuardedNetns>& guard)
-    : netns_path_(std::move(netns_path)) {
+    : netns_path_(std::move(netns_path)), expects_to_join_(guard.has_value()) {
     delays_process = true;
     const policy::OperatorConfig& config = prepared.policies.config;
     const auto annotation = prepared.policies.annotation(egress::key);
@@ -148,6 +127,8 @@ GuardedSetup::GuardedSetup(Prepared& prepared, std::string netns_path,
                              .origin = annotation ? annotation->origin : "",
                              .pod_namespace = prepared.policies.pod.namespace_name,
                              .resolv_conf = plan.root ? mounted_resolv_conf(*plan.root) : ""});
+    // A VM may join the namespace later, as in a pod.
+    launch_.serves_vm = vm::Settings::read(config).enabled;
     if (launch_.policies.floor) require_trusted_resolvers(config, *launch_.policies.floor);
     if (guard) require_same_policies(launch_.policies, *guard);
     shared_variables_ = guard ? guard->variables : egress::shared_variables(launch_);
@@ -170,6 +151,7 @@ void GuardedSetup::attach(const Container& container, const Prepared& prepared,
                trust_.replaced()}
         .save(container.folder());
     if (joins) {
+        if (proxy_) proxy_->discard(container);
         join(container, netns, *guard);
     } else if (launch_.policies.floor || launch_.policies.own) {
         if (guard) remove_proxy(*guard);
@@ -185,7 +167,7 @@ GuardedNetns GuardedSetup::install(const Container& container, const Prepared& p
                                    FdRef netns) {
     const std::string root = container.root();
     const policy::OperatorConfig& config = prepared.policies.config;
-    const cgroup::Request request = proxy_cgroup(prepared.cgroup);
+    if (!proxy_) proxy_.emplace(container, prepared.cgroup);
     GuardedNetns guard{.inode = sys::status_of(netns).st_ino,
                        .owner = container.id(),
                        .path = netns_path_,
@@ -193,11 +175,13 @@ GuardedNetns GuardedSetup::install(const Container& container, const Prepared& p
                        .policy = egress::text_of(launch_.policies.own),
                        .log = launch_.log,
                        .variables = shared_variables_,
-                       .cgroup = cgroup::locate(request),
+                       .cgroup = proxy_->cgroup(),
+                       .proxy = proxy_->identity(),
                        .members = {{container.id(), container.record().init}},
                        .has_monitor = true,
                        .operator_config = config.path,
-                       .pod_namespace = prepared.policies.pod.namespace_name};
+                       .pod_namespace = prepared.policies.pod.namespace_name,
+                       .serves_vm = launch_.serves_vm};
     if (!config.path.starts_with('/')) {
         guard.operator_config = sys::join_path(sys::real_path("."), config.path);
     }
@@ -205,20 +189,15 @@ GuardedNetns GuardedSetup::install(const Container& container, const Prepared& p
     // The record is saved first. So if a container without a policy joins at the same time, either
     // this check finds that container, or that container finds the record.
     if (!netns_path_.empty() && !egress::Settings::read(config).shared_netns) {
-        require_nobody_else(root, container.id(), guard.inode);
+        // With the record, the clean-up would remove a firewall that is not ours.
+        Undo forget([&] { GuardedNetns::remove(root, guard.inode); });
+        require_nobody_else(root, container.id(), netns);
+        forget.commit();
     }
-    cgroup::Cgroup cgroups(guard.cgroup);
-    cgroups.create(request);
     launch_.control_socket = control_socket_path(root, guard.inode);
-    egress::NewProxy proxy(launch_, netns, cgroups.entry());
-    Undo stop([&] { egress::stop_proxy(proxy.process()); });
-    guard.proxy = sys::identify(proxy.process().pid());
-    guard.save(root);
-    if (cgroups.needs_adoption()) cgroups.adopt(request, proxy.process().pid());
-    guard.certificate = proxy.start();
+    guard.certificate = proxy_->start(container, launch_, netns);
     guard.ready = true;
     guard.save(root);
-    stop.commit();
     return guard;
 }
 
@@ -229,6 +208,11 @@ void GuardedSetup::join(const Container& container, FdRef netns, GuardedNetns& g
     }
     if (!guard.ready || !egress::has_firewall(netns)) {
         throw Error("the firewall that container {} set up is not in place", guard.owner);
+    }
+    if (container.record().in_vm && !guard.serves_vm) {
+        throw Error(
+            "container {} set up this network namespace while VMs were not enabled; restart it",
+            guard.owner);
     }
     if (!sys::find_process(guard.proxy)) {
         log::warn("egress: the proxy of this network namespace has died, so nothing gets out");

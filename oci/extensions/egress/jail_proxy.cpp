@@ -111,8 +111,8 @@ void JailEgress::adjust(jail::Plan& plan) {
 
 void JailEgress::on_mounted(const sys::Process& jailed) {
     loopback_->on_mounted(jailed);
-    proxy_.emplace(launch_, egress::open_guardable_netns(jailed.pid()));
-    trust_.add_authority(proxy_->start());
+    proxy_.emplace(launch_.owner);
+    trust_.add_authority(proxy_->start(launch_, egress::open_guardable_netns(jailed.pid())));
     trust_.remove();
 }
 
@@ -125,11 +125,11 @@ void try_egress_proxy() {
     jail::Supervision nobody;
     nobody.foreground = true;
     const jail::Spawned idle(plan, nobody);
-    egress::NewProxy proxy(
-        {.owner = "doctor", .policies = {.own = egress::Policy()}, .ends_with_us = true},
-        egress::open_guardable_netns(idle.process().pid()));
+    const egress::Launch launch{
+        .owner = "doctor", .policies = {.own = egress::Policy()}, .ends_with_us = true};
+    egress::NewProxy proxy(launch.owner);
     const Undo stop([&] { egress::stop_proxy(proxy.process()); });
-    proxy.start();
+    proxy.start(launch, egress::open_guardable_netns(idle.process().pid()));
 }
 
 }  // namespace stockade::oci

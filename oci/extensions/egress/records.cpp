@@ -18,6 +18,7 @@ namespace {
 
 constexpr int egress_format = 1;
 constexpr const char* membership_file = "egress.json";
+constexpr const char* early_cgroup_file = "egress-cgroup.json";
 constexpr const char* spare_file = "egress-spare.json";
 
 std::string folder_in(const std::string& root) {
@@ -56,21 +57,24 @@ std::optional<GuardedNetns> load_netns(const std::string& path, ino_t inode) {
             return GuardedNetns::Member{member.required("id").string(),
                                         read_process(member["init"])};
         };
-        return GuardedNetns{.inode = inode,
-                            .owner = node["owner"].string(),
-                            .path = node["path"].string(),
-                            .floor = node["floor"].string(),
-                            .policy = node["policy"].string(),
-                            .log = node["log"].string(),
-                            .variables = node["variables"].strings(),
-                            .certificate = node["certificate"].string(),
-                            .cgroup = cgroup::Location::read(node.required("cgroup")),
-                            .proxy = read_process(node["proxy"]),
-                            .ready = node["ready"].boolean(),
-                            .members = node["members"].list(read_member),
-                            .has_monitor = node["hasMonitor"].boolean(),
-                            .operator_config = node["operatorConfig"].string(),
-                            .pod_namespace = node["podNamespace"].string()};
+        // Before "servesVm" was recorded, every monitor installed the rules for a VM.
+        return GuardedNetns{
+            .inode = inode,
+            .owner = node["owner"].string(),
+            .path = node["path"].string(),
+            .floor = node["floor"].string(),
+            .policy = node["policy"].string(),
+            .log = node["log"].string(),
+            .variables = node["variables"].strings(),
+            .certificate = node["certificate"].string(),
+            .cgroup = cgroup::Location::read(node.required("cgroup")),
+            .proxy = read_process(node["proxy"]),
+            .ready = node["ready"].boolean(),
+            .members = node["members"].list(read_member),
+            .has_monitor = node["hasMonitor"].boolean(),
+            .operator_config = node["operatorConfig"].string(),
+            .pod_namespace = node["podNamespace"].string(),
+            .serves_vm = node[node["servesVm"] ? "servesVm" : "hasMonitor"].boolean()};
     });
 }
 
@@ -89,7 +93,7 @@ std::string encode(const GuardedNetns& guard) {
             }
         });
         out.field("hasMonitor", guard.has_monitor).field("operatorConfig", guard.operator_config);
-        out.field("podNamespace", guard.pod_namespace);
+        out.field("podNamespace", guard.pod_namespace).field("servesVm", guard.serves_vm);
     });
     return out.line();
 }
@@ -117,6 +121,26 @@ void Membership::save(const Folder& folder) const {
 
 void Membership::remove(const Folder& folder) {
     sys::remove_tree(folder.fd(), membership_file);
+}
+
+bool Membership::exists(FdRef root, const std::string& id) {
+    return ::faccessat(root.get(), sys::join_path(id, membership_file).c_str(), F_OK, 0) == 0;
+}
+
+std::optional<EarlyCgroup> EarlyCgroup::load(const Folder& folder) {
+    return load_file(sys::join_path(folder.path(), early_cgroup_file), [](json::Node root) {
+        return EarlyCgroup{cgroup::Location::read(root.required("cgroup"))};
+    });
+}
+
+void EarlyCgroup::save(const Folder& folder) const {
+    json::Writer out;
+    out.object([&] { location.write(out.field("version", egress_format).key("cgroup")); });
+    sys::replace_file(folder.fd(), early_cgroup_file, out.line());
+}
+
+void EarlyCgroup::remove(const Folder& folder) {
+    sys::remove_file(folder.fd(), early_cgroup_file);
 }
 
 std::optional<GuardedNetns> GuardedNetns::load(const std::string& root, ino_t inode) {

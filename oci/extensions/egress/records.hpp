@@ -17,6 +17,8 @@ struct Membership {
     static std::optional<Membership> load(const Folder& folder);
     void save(const Folder& folder) const;
     static void remove(const Folder& folder);
+    // Without opening anything, since it is asked of every container.
+    static bool exists(FdRef root, const std::string& id);
 
     ino_t netns = 0;
     std::string netns_path;  // Empty if the namespace was made for this container.
@@ -24,6 +26,16 @@ struct Membership {
     std::vector<std::string> variables;  // For every process: placeholders, never a secret.
     // The workload's own values of some of those. The first release did not record them.
     std::optional<std::vector<std::string>> replaced;
+};
+
+// ROOT/ID/egress-cgroup.json: the cgroup of a proxy that was made before its namespace was known.
+// It exists only during `create`, until the namespace's record has it.
+struct EarlyCgroup {
+    static std::optional<EarlyCgroup> load(const Folder& folder);
+    void save(const Folder& folder) const;
+    static void remove(const Folder& folder);
+
+    cgroup::Location location;
 };
 
 // ROOT/.egress/INODE.json
@@ -65,6 +77,7 @@ struct GuardedNetns {
     bool has_monitor = false;
     std::string operator_config;  // The path of the file that the grants came from.
     std::string pod_namespace;
+    bool serves_vm = false;  // The firewall has the rules for a micro-VM.
 };
 
 // ROOT/.egress/INODE.sock

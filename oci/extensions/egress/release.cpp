@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "runtime/egress/companion.hpp"
+#include "runtime/egress/firewall.hpp"
 #include "runtime/egress/log_files.hpp"
-#include "runtime/egress/netns.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/log.hpp"
 
@@ -126,6 +126,10 @@ void remove_proxy(const GuardedNetns& guard) {
 }
 
 void release_egress(const Container& container) {
+    step("the proxy's cgroup is left", [&] {
+        const auto early = EarlyCgroup::load(container.folder());
+        if (early) cgroup::Cgroup(early->location).destroy();
+    });
     std::optional<Membership> membership;
     step("the container's record is damaged",
          [&] { membership = Membership::load(container.folder()); });

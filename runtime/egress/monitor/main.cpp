@@ -14,16 +14,18 @@ namespace stockade::egress {
 namespace {
 
 void run(FdRef runtime) {
-    const Launch launch = Launch::decode(sys::read_all(Fd(launch_fd), "the proxy's settings"));
     std::signal(SIGPIPE, SIG_IGN);
     std::signal(SIGXFSZ, SIG_IGN);
     ::prctl(PR_SET_NAME, "egress-monitor");
     // The host's openssl.cnf may load modules, which the jailed proxy could not.
     ::OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG | OPENSSL_INIT_NO_ATEXIT, nullptr);
 
-    char go = 0;
-    if (sys::receive_message(runtime, {&go, 1}).size == 0) return;
-    Fd netns(netns_fd);
+    const auto settings = receive_document(runtime);
+    if (!settings) return;
+    const Launch launch = Launch::decode(*settings);
+    char mark = 0;
+    Fd netns = sys::receive_message(runtime, {&mark, 1}).attached;
+    if (!netns) return;
     gain_privilege_over(netns);
     sys::check(::prctl(PR_SET_DUMPABLE, 0), "keep the secrets out of core dumps");
     Monitor monitor(launch, std::move(netns));

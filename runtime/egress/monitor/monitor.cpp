@@ -2,12 +2,9 @@
 
 #include <poll.h>
 #include <sys/mman.h>
-#include <sys/signalfd.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 
 #include <algorithm>
-#include <csignal>
 
 #include "runtime/egress/grants.hpp"
 #include "runtime/sys/clock.hpp"
@@ -16,6 +13,7 @@
 #include "runtime/sys/log.hpp"
 #include "runtime/sys/path.hpp"
 #include "runtime/sys/socket.hpp"
+#include "runtime/sys/undo.hpp"
 
 namespace stockade::egress {
 namespace {
@@ -31,14 +29,6 @@ constexpr std::int64_t short_life_ms = 10'000;
 constexpr std::int64_t first_delay_ms = 50;
 constexpr std::int64_t longest_delay_ms = 3000;
 
-Fd watch_signals() {
-    sigset_t signals{};
-    ::sigemptyset(&signals);
-    ::sigaddset(&signals, SIGTERM);
-    sys::check(::sigprocmask(SIG_BLOCK, &signals, nullptr), "block SIGTERM");
-    return Fd(sys::check(::signalfd(-1, &signals, SFD_CLOEXEC), "watch for SIGTERM"));
-}
-
 Counters& make_shared_counters() {
     void* memory = ::mmap(nullptr, sizeof(Counters), PROT_READ | PROT_WRITE,
                           MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -47,20 +37,12 @@ Counters& make_shared_counters() {
 }
 
 Inheritance prepare(const Launch& launch, const CertifiedHosts& certified, Fd netns) {
-    Installer installer(netns, launch.policies.dials_from_host());
-    Authority authority(certified);
+    Capture capture = Capture::open(netns, launch);
     return {.netns = std::move(netns),
-            .capture = installer.finish(),
-            .authority = std::move(authority),
+            .capture = std::move(capture),
+            .authority = Authority(certified),
             .counters = make_shared_counters(),
             .names_file = sys::make_memory_file("names", "")};
-}
-
-// Nobody waits for the installer's exit at the start, since that takes the kernel milliseconds.
-void reap_installer(pid_t proxy) {
-    siginfo_t ended{};
-    ::waitid(P_ALL, 0, &ended, WEXITED | WNOHANG | WNOWAIT);
-    if (ended.si_pid != 0 && ended.si_pid != proxy) ::waitpid(ended.si_pid, nullptr, 0);
 }
 
 Fd listen_at(const std::string& path) {
@@ -111,7 +93,7 @@ bool can_change_in_place(const Launch& before, Launch after) {
 }  // namespace
 
 Monitor::Monitor(const Launch& launch, Fd netns)
-    : signals_(watch_signals()),
+    : signals_(watch_for_sigterm()),
       settings_{launch, read_secrets(launch)},
       certified_(CertifiedHosts::needed_by(launch)),
       log_(launch),
@@ -119,7 +101,13 @@ Monitor::Monitor(const Launch& launch, Fd netns)
       listener_(listen_at(launch.control_socket)),
       proxy_(std::in_place, settings_, inherited_, log_),
       started_at_(sys::monotonic_ms()),
-      tick_at_(started_at_ + tick_ms) {}
+      tick_at_(started_at_ + tick_ms) {
+    // The proxy jails itself meanwhile.
+    Undo stop([&] { proxy_->stop(); });
+    inherited_.capture.firewall(launch).install(inherited_.netns);
+    stop.commit();
+    proxy_->await_start();
+}
 
 Monitor::~Monitor() {
     log::attempt([&] {
@@ -173,7 +161,6 @@ void Monitor::run_timers() {
     if (tick_at_ != 0) {
         flush_log();
         check_secret_files();
-        reap_installer(proxy_ ? proxy_->pid() : 0);
     }
     if (now >= prune_at_) {
         log_.prune_folder();
@@ -283,9 +270,10 @@ void Monitor::replace_proxy(const std::string& reason) {
 
 void Monitor::start_proxy() {
     try {
-        proxy_.emplace(settings_, inherited_, log_);
+        proxy_.emplace(settings_, inherited_, log_).await_start();
         started_at_ = sys::monotonic_ms();
     } catch (const Error& error) {
+        proxy_.reset();
         restart_at_ = sys::monotonic_ms() + longest_delay_ms;
         if (std::exchange(last_exit_, error.what()) == error.what()) return;
         announce({.kind = "restart",

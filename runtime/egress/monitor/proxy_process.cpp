@@ -26,18 +26,19 @@ constexpr size_t longest_line = size_t{32} << 10;
 
 ProxyProcess::ProxyProcess(const ProxySettings& settings, Inheritance& inherited, LogWriter& log)
     : log_(log), counters_(inherited.counters) {
-    {
-        sys::SocketPair link = sys::make_socket_pair();
-        sys::Pipe pipe = sys::make_pipe();
-        // The default is larger where pages are. A failure leaves a smaller pipe, which will do.
-        ::fcntl(pipe.reader.get(), F_SETPIPE_SZ, pipe_bytes);
-        sys::check(::fcntl(pipe.reader.get(), F_SETFL, O_NONBLOCK), "set up the log's pipe");
-        const pid_t pid = sys::check(::fork(), "fork the proxy");
-        if (pid == 0) run_proxy(settings, inherited, link.second, pipe.writer);
-        channel_ = std::move(link.first);
-        lines_ = std::move(pipe.reader);
-        process_ = sys::Process::open(pid);
-    }
+    sys::SocketPair link = sys::make_socket_pair();
+    sys::Pipe pipe = sys::make_pipe();
+    // The default is larger where pages are. A failure leaves a smaller pipe, which will do.
+    ::fcntl(pipe.reader.get(), F_SETPIPE_SZ, pipe_bytes);
+    sys::check(::fcntl(pipe.reader.get(), F_SETFL, O_NONBLOCK), "set up the log's pipe");
+    const pid_t pid = sys::check(::fork(), "fork the proxy");
+    if (pid == 0) run_proxy(settings, inherited, link.second, pipe.writer);
+    channel_ = std::move(link.first);
+    lines_ = std::move(pipe.reader);
+    process_ = sys::Process::open(pid);
+}
+
+void ProxyProcess::await_start() {
     if (!await_ready(start_ms)) throw Error("{}", stop());
 }
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-
 #include "runtime/egress/monitor/log_writer.hpp"
 #include "runtime/egress/proxy/child.hpp"
 #include "runtime/sys/process.hpp"
@@ -12,7 +10,6 @@ namespace stockade::egress {
 // sends is parsed here: its lines are only copied to the log.
 class ProxyProcess {
 public:
-    // Returns once the proxy serves. Throws its error if it does not.
     ProxyProcess(const ProxySettings& settings, Inheritance& inherited, LogWriter& log);
     ProxyProcess(const ProxyProcess&) = delete;
     ProxyProcess& operator=(const ProxyProcess&) = delete;
@@ -23,6 +20,8 @@ public:
     // Readable when copy_lines() has work.
     FdRef lines_fd() const { return lines_; }
 
+    // Returns once the proxy serves. If it does not, stops it and throws its error.
+    void await_start();
     void copy_lines();
     // Returns whether the proxy has confirmed the new settings. If not, call stop().
     bool apply(const ProxySettings& settings);

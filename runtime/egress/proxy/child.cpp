@@ -11,6 +11,7 @@
 
 #include "runtime/egress/companion.hpp"
 #include "runtime/egress/control.hpp"
+#include "runtime/egress/firewall.hpp"
 #include "runtime/egress/grants.hpp"
 #include "runtime/egress/proxy/confinement.hpp"
 #include "runtime/egress/proxy/server.hpp"
@@ -62,14 +63,6 @@ void separate_from_monitor(const Launch& launch, Inheritance& inherited, std::ve
     raise_file_limit();
     keep_freed_buffers();
     log::attempt(raise_oom_score);
-}
-
-// The monitor has blocked the signal already.
-Fd watch_for_termination() {
-    sigset_t signals{};
-    ::sigemptyset(&signals);
-    ::sigaddset(&signals, SIGTERM);
-    return Fd(sys::check(::signalfd(-1, &signals, SFD_CLOEXEC), "watch for SIGTERM"));
 }
 
 // These two are read again at each restart.
@@ -132,7 +125,7 @@ Task<> follow_monitor(asio::io_context& loop, FdRef channel,
                       .stand_ins{launch.policies, inherited.names_file, after_ms(0)}};
     inherited.names_file.reset();  // The mapping of it lasts without the descriptor.
     Server server(services, std::move(inherited.capture));
-    Descriptor termination(loop.get_executor(), watch_for_termination().release());
+    Descriptor termination(loop.get_executor(), watch_for_sigterm().release());
     call_when_readable(termination, [&] { loop.stop(); });
     spawn(loop.get_executor(), follow_monitor(loop, channel, [&](ProxySettings changed) {
               secrets = SecretStore(changed.launch.secrets, changed.secret_values);
@@ -146,6 +139,14 @@ Task<> follow_monitor(asio::io_context& loop, FdRef channel,
 }
 
 }  // namespace
+
+Fd watch_for_sigterm() {
+    sigset_t signals{};
+    ::sigemptyset(&signals);
+    ::sigaddset(&signals, SIGTERM);
+    sys::check(::sigprocmask(SIG_BLOCK, &signals, nullptr), "block SIGTERM");
+    return Fd(sys::check(::signalfd(-1, &signals, SFD_CLOEXEC), "watch for SIGTERM"));
+}
 
 std::string ProxySettings::encode() const {
     json::Writer out;

@@ -30,6 +30,9 @@ struct Inheritance {
 // message is the error that it exits with.
 inline constexpr std::string_view proxy_is_ready = "+";
 
+// Blocks SIGTERM, and returns a descriptor that is readable once it has come.
+Fd watch_for_sigterm();
+
 // In the forked child: jails it, and serves until the monitor closes `channel`. Each document that
 // arrives there is a new ProxySettings.
 [[noreturn]] void run_proxy(ProxySettings settings, Inheritance& inherited, FdRef channel,

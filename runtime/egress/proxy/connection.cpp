@@ -9,8 +9,6 @@
 namespace stockade::egress {
 namespace {
 
-constexpr std::uint16_t dns_port = 53;
-
 struct ProxyRequest {
     Destination destination;
     Entrance entrance = Entrance::tunnel;
