@@ -33,7 +33,7 @@ RECORDS = {
     "uncertified.example.com": PUBLIC, "six.example.com": PUBLIC6,
     "private.example.org": PRIVATE, "link-local.example.org": LINK_LOCAL,
     "private6.example.org": PRIVATE6, "embedded.example.org": EMBEDDED,
-    "loopback.example.org": "127.0.0.1", "stand-in.example.org": "198.18.0.1",
+    "loopback.example.org": "127.0.0.1", "synthetic.example.org": "198.18.0.1",
     "machine.example.org": MACHINE, "db.team.svc.cluster.local": PRIVATE,
 }
 CERTIFIED = ["api.example.com", "*.example.org", "other.example.net", "six.example.com"]
@@ -211,7 +211,7 @@ class Internet:
                 "address add 2001:db8:1::2/64 dev eth0 nodad", "link set eth0 up",
                 f"route add default via {MACHINE}", "route add default via 2001:db8:1::1",
                 *(f"address add {address} dev lo" for address in addresses),
-                # The proxy's stand-ins too, so that one which leaked would arrive and be counted.
+                # The proxy's synthetic addresses too, so that one which leaked would be counted.
                 "route add local 198.18.0.0/15 dev lo", "route add local 2001:2::/96 dev lo")
             run("nft", "-f", "-", input=COUNTER)
 

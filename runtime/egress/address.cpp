@@ -19,8 +19,8 @@ constexpr Range v4(std::uint8_t a, std::uint8_t b, std::uint8_t c, int bits) {
 }
 
 constexpr Range loopback_v4 = v4(127, 0, 0, 8);
-constexpr Range stand_ins_v4 = v4(198, 18, 0, 15);
-constexpr Range stand_ins_v6{{{0x20, 0x01, 0x00, 0x02}}, 96};
+constexpr Range synthetic_v4 = v4(198, 18, 0, 15);
+constexpr Range synthetic_v6{{{0x20, 0x01, 0x00, 0x02}}, 96};
 constexpr Range global_unicast{{{0x20}}, 3};
 constexpr Range nat64{{{0x00, 0x64, 0xff, 0x9b}}, 96};
 constexpr Range six_to_four{{{0x20, 0x02}}, 16};
@@ -31,7 +31,7 @@ constexpr Range special_ranges[] = {
     v4(100, 64, 0, 10),   loopback_v4,          // carrier-grade NAT
     v4(169, 254, 0, 16),  v4(172, 16, 0, 12),   // link-local, private
     v4(192, 0, 0, 24),    v4(192, 168, 0, 16),  // protocol assignments, private
-    stand_ins_v4,         v4(224, 0, 0, 3),     // multicast, reserved and broadcast
+    synthetic_v4,         v4(224, 0, 0, 3),     // multicast, reserved and broadcast
     {{{0x20, 0x01}}, 23},                       // protocol assignments, Teredo among them
 };
 
@@ -188,15 +188,15 @@ std::string Destination::text() const {
     return fmt::format("{}:{}", host(), port);
 }
 
-Address stand_in(std::uint32_t number, int family) {
-    Address address = (family == AF_INET ? stand_ins_v4 : stand_ins_v6).first;
+Address synthetic_address(std::uint32_t number, int family) {
+    Address address = (family == AF_INET ? synthetic_v4 : synthetic_v6).first;
     const std::uint32_t word = htonl(last_word(address) + number);
     std::memcpy(&address.bytes[v4_offset], &word, sizeof word);
     return address;
 }
 
-std::optional<std::uint32_t> stand_in_number(const Address& address) {
-    const Range& range = address.is_v4() ? stand_ins_v4 : stand_ins_v6;
+std::optional<std::uint32_t> synthetic_number(const Address& address) {
+    const Range& range = address.is_v4() ? synthetic_v4 : synthetic_v6;
     if (!range.contains(address)) return std::nullopt;
     return last_word(address) - last_word(range.first);
 }

@@ -74,12 +74,10 @@ struct Destination {
     bool operator==(const Destination&) const = default;
 };
 
-// The proxy answers DNS with stand-ins from the ranges kept for benchmarks, 198.18.0.0/15 and
-// 2001:2::/96, and so knows by a connection's address which name it is for.
-inline constexpr std::string_view stand_in_range_v4 = "198.18.0.0/15";
-inline constexpr std::string_view stand_in_range_v6 = "2001:2::/96";
-Address stand_in(std::uint32_t number, int family);
-std::optional<std::uint32_t> stand_in_number(const Address& address);
+// The proxy answers DNS with synthetic addresses from the ranges kept for benchmarks, 198.18.0.0/15
+// and 2001:2::/96, and so knows by a connection's address which name it is for.
+Address synthetic_address(std::uint32_t number, int family);
+std::optional<std::uint32_t> synthetic_number(const Address& address);
 
 // In lower case and without a final dot; nothing if it is not a host name.
 std::optional<std::string> canonical_name(std::string_view name);

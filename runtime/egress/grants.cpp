@@ -116,17 +116,27 @@ std::vector<Secret> grant_secrets(const Policy& policy, const OperatorConfig& co
     return secrets;
 }
 
-std::string read_secret(const Secret& secret) {
+std::string read_secret_file(const std::string& path) {
     constexpr size_t max_size = size_t{16} << 10;
-    const Fd file = sys::open_at(FdRef::cwd(), secret.file, O_RDONLY | O_NONBLOCK);
-    if (!S_ISREG(sys::status_of(file).st_mode)) throw Error("'{}' is not a file", secret.file);
-    const std::string content = sys::read_all(file, secret.file, max_size);
+    const Fd file = sys::open_at(FdRef::cwd(), path, O_RDONLY | O_NONBLOCK);
+    if (!S_ISREG(sys::status_of(file).st_mode)) throw Error("'{}' is not a file", path);
+    const std::string content = sys::read_all(file, path, max_size);
     std::string value(text::trim(text::without_byte_order_mark(content)));
     const auto is_control = [](unsigned char letter) { return letter < ' ' || letter == 0x7f; };
     if (value.empty() || std::ranges::any_of(value, is_control)) {
-        throw Error("'{}' must hold one line of text", secret.file);
+        throw Error("'{}' must hold one line of text", path);
     }
     return value;
+}
+
+std::string read_proxy_login(const Launch& launch) {
+    if (!launch.company_proxy || launch.company_proxy->credentials_file.empty()) return {};
+    return in_context("egress.proxyCredentials", [&] {
+        const std::string& file = launch.company_proxy->credentials_file;
+        std::string login = read_secret_file(file);
+        if (login.find(':') == login.npos) throw Error("'{}' must contain USER:PASSWORD", file);
+        return login;
+    });
 }
 
 void warn_if_exposed(const Secret& secret) {
@@ -151,7 +161,7 @@ void try_grants(const OperatorConfig& config) {
     for (const SecretGrant& granted : settings.secrets) {
         in_context(fmt::format("{}: secrets.{}", config.path, granted.name), [&] {
             const Secret secret = grant(granted);
-            read_secret(secret);
+            read_secret_file(secret.file);
             warn_if_exposed(secret);
         });
     }

@@ -14,8 +14,10 @@ Policies read_policies(const policy::OperatorConfig& config,
 std::vector<Secret> grant_secrets(const Policy& policy, const policy::OperatorConfig& config,
                                   std::string_view pod_namespace);
 
-// The real value, from the secret's file.
-std::string read_secret(const Secret& secret);
+// The one line of text in a file that has a secret or a password.
+std::string read_secret_file(const std::string& path);
+// The "USER:PASSWORD" of egress.proxyCredentials; empty if the company's proxy needs none.
+std::string read_proxy_login(const Launch& launch);
 
 // Warns if every user of the host can read the secret's file.
 void warn_if_exposed(const Secret& secret);

@@ -41,10 +41,6 @@ bool has_rule(const std::optional<Policy>& policy, const Matches& matches) {
     return policy && (find_rule(policy->allow, matches) || find_rule(policy->deny, matches));
 }
 
-Decision denial(std::string_view reason) {
-    return {.verdict = Verdict::deny, .reason = std::string(reason)};
-}
-
 std::string with_advice(std::string_view reason, std::string_view word) {
     return word.empty() ? std::string(reason) : fmt::format("{}; add '{}'", reason, word);
 }
@@ -101,6 +97,10 @@ Decision protect_host(const Policies& policies, const Endpoint& target, bool loc
 }
 
 }  // namespace
+
+Decision denial(std::string_view reason) {
+    return {.verdict = Verdict::deny, .reason = std::string(reason)};
+}
 
 void Decision::tighten(Decision other) {
     if (other.verdict > verdict) *this = std::move(other);
@@ -168,7 +168,7 @@ Decision Policies::judge_request(const Request& request) const {
 }
 
 Decision Policies::judge_resolved(const Endpoint& target, bool local) const {
-    if (stand_in_number(target.address)) return denial("the name resolves to a stand-in address");
+    if (synthetic_number(target.address)) return denial("the name resolves to a stand-in address");
     Decision decision = decide(*this, matching(target), opening(target, true), [&] {
         if (target.address.is_public() && !local) return std::string();
         return with_advice("the name resolves to a private address",
@@ -181,7 +181,7 @@ Decision Policies::judge_resolved(const Endpoint& target, bool local) const {
 Decision Policies::judge_address(const Endpoint& target, bool local) const {
     // Loopback is never redirected, so this is a connection to the proxy's own port.
     if (target.address.is_loopback()) return denial("the proxy is not a destination");
-    if (stand_in_number(target.address)) return denial("no name has this stand-in address");
+    if (synthetic_number(target.address)) return denial("no name has this stand-in address");
     Decision decision = decide(*this, matching(target), opening(target, false), [&] {
         return with_advice("no rule allows this address", target.text());
     });

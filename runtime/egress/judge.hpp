@@ -21,6 +21,8 @@ struct Decision {
     void tighten(Decision other);
 };
 
+Decision denial(std::string_view reason);
+
 // What the first bytes of a connection must show.
 enum class Inspection {
     none,

@@ -16,12 +16,11 @@ Event LogReader::decode(std::string_view line) {
     } catch (const NewerFormat&) {
         throw;
     } catch (const Error&) {
-        return {
-            .time = last_time_,
-            .container = last_container_,
-            .kind = "skipped",
-            .decision = {.verdict = Verdict::deny, .reason = "a damaged line in " + lines_.path()},
-            .skipped = 1};
+        return {.time = last_time_,
+                .container = last_container_,
+                .kind = "skipped",
+                .decision = denial("a damaged line in " + lines_.path()),
+                .skipped = 1};
     }
 }
 

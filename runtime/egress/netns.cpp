@@ -21,8 +21,8 @@ namespace {
 using sys::NetlinkRequest;
 
 constexpr std::uint32_t last_resort = 0xfffffff0;  // As a metric: any real route wins.
-// The namespace's own address. No name is ever given this stand-in number.
-constexpr std::uint32_t own_stand_in = 0x1fffe;
+// The namespace's own address. No name is ever given this synthetic number.
+constexpr std::uint32_t own_number = 0x1fffe;
 
 Fd namespace_of(std::string_view process, std::string_view kind) {
     return sys::open_at(FdRef::cwd(), fmt::format("/proc/{}/ns/{}", process, kind), O_RDONLY);
@@ -40,7 +40,7 @@ Fd owner_of(FdRef netns) {
 constexpr int acknowledged = NLM_F_REQUEST | NLM_F_ACK;
 
 int change_address(FdRef socket, int type, int flags, int family) {
-    const Address address = stand_in(own_stand_in, family);
+    const Address address = synthetic_address(own_number, family);
     NetlinkRequest request(type, acknowledged | flags,
                            ifaddrmsg{.ifa_family = static_cast<std::uint8_t>(family),
                                      .ifa_prefixlen = std::uint8_t(address.raw().size() * 8),
@@ -59,7 +59,7 @@ int change_route(FdRef socket, int type, int flags, int family) {
                                  .rtm_protocol = RTPROT_STATIC,
                                  .rtm_scope = std::uint8_t(v4 ? RT_SCOPE_LINK : RT_SCOPE_UNIVERSE),
                                  .rtm_type = std::uint8_t(v4 ? RTN_UNICAST : RTN_LOCAL)});
-    const Address source = stand_in(own_stand_in, family);
+    const Address source = synthetic_address(own_number, family);
     request.add(RTA_OIF, &loopback_index, sizeof loopback_index);
     request.add(RTA_PRIORITY, &last_resort, sizeof last_resort);
     request.add(RTA_PREFSRC, source.raw().data(), source.raw().size());

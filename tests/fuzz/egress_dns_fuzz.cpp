@@ -8,7 +8,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, size_t size) {
     const std::string_view message(reinterpret_cast<const char*>(data), size);
     const auto query = DnsQuery::parse(message);
     if (!query) return 0;
-    const std::string reply = query->reply(DnsStatus::ok, stand_in(1, query->family));
+    const std::string reply = query->reply(DnsStatus::ok, synthetic_address(1, query->family));
     const bool echoes = reply.starts_with(message.substr(0, 2)) &&
                         message.substr(12).starts_with(query->question) &&
                         reply.substr(12).starts_with(query->question);

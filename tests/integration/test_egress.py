@@ -134,14 +134,14 @@ def test_a_hello_in_many_records_and_packets_passes(pod):
 
 def test_dns_over_tcp_and_ipv6(pod):
     pod.start("api.example.com")
-    stand_in = pod.ask("api.example.com")[1]
-    assert pod.ask("api.example.com", server=net.PUBLIC6) == (0, stand_in)
+    synthetic = pod.ask("api.example.com")[1]
+    assert pod.ask("api.example.com", server=net.PUBLIC6) == (0, synthetic)
     assert pod.get(pod.ask("api.example.com", AAAA)[1], name="api.example.com").startswith(OK)
     query = question("api.example.com")
     with pod.connect(net.RESOLVER, 53) as peer:
         peer.sendall((len(query).to_bytes(2, "big") + query) * 2)
         peer.shutdown(socket.SHUT_WR)
-        assert receive_all(peer).count(socket.inet_aton(stand_in)) == 2
+        assert receive_all(peer).count(socket.inet_aton(synthetic)) == 2
 
 
 def test_a_host_that_is_down_gets_a_502(pod):

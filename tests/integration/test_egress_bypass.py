@@ -77,7 +77,7 @@ ATTEMPTS = {
     "another port": lambda pod: pod.exchange("api.example.com", net.GREETING_PORT, b"\0"),
     "private address": lambda pod: pod.get("private.example.org"),
     "link-local address": lambda pod: pod.get("link-local.example.org"),
-    "unassigned stand-in": lambda pod: pod.get("198.18.9.9", name="api.example.com"),
+    "unassigned synthetic address": lambda pod: pod.get("198.18.9.9", name="api.example.com"),
 }
 
 
@@ -95,7 +95,7 @@ def test_nothing_arrives(pod, internet):
     assert [name for name, attempt in ATTEMPTS.items() if not arrives(attempt)] == []
 
 
-@pytest.mark.parametrize("name", ["private6", "embedded", "loopback", "stand-in"])
+@pytest.mark.parametrize("name", ["private6", "embedded", "loopback", "synthetic"])
 def test_a_name_cannot_lead_to_a_special_address(pod, internet, name):
     pod.start(POLICY)
     before = internet.arrivals()
@@ -139,13 +139,13 @@ def test_no_request_is_smuggled(pod, internet):
 
 def test_the_monitors_death_closes_everything(pod, internet):
     container = pod.start(POLICY + f" {net.PUBLIC}:80")
-    stand_in, [proxy] = pod.ask("api.example.com")[1], proxies()
+    synthetic, [proxy] = pod.ask("api.example.com")[1], proxies()
     assert " 200 " in pod.get(net.PUBLIC)
     monitor = monitor_of(proxy)
     os.kill(monitor, signal.SIGKILL)
     eventually(lambda: not is_alive(proxy) and not is_alive(monitor))
     before, asked = internet.arrivals(), internet.questions()
-    for attempt in (lambda: pod.get(net.PUBLIC), lambda: pod.get(stand_in),
+    for attempt in (lambda: pod.get(net.PUBLIC), lambda: pod.get(synthetic),
                     lambda: pod.get(net.PUBLIC6), lambda: pod.ask("api.example.com")):
         with pytest.raises(ConnectionRefusedError):
             attempt()

@@ -15,7 +15,7 @@ import pytest
 
 from conformance.support.shell import daemon
 from harness import eventually
-from harness.egress import configure, net, receive_all
+from harness.egress import configure, net, proxies, receive_all
 from harness.servers import dns_server, firewall, make_repository, read_until
 
 pytest_plugins = ["harness.egress"]
@@ -256,6 +256,31 @@ def test_the_proxys_refusal_is_explained(pod, use_squid):
     pod.start(POLICY)
     answer = pod.get("api.example.com")
     assert answer.startswith("HTTP/1.1 502") and "407; check egress.proxyCredentials" in answer
+
+
+def test_rewritten_credentials_are_used_without_a_restart(pod, use_squid):
+    use_squid(login="builder:wrong")
+    pod.start(POLICY)
+    running = proxies()
+    assert " 502 " in pod.get("api.example.com")
+    use_squid()
+    eventually(lambda: " 200 " in pod.get("api.example.com"))
+    assert proxies() == running
+
+
+def test_a_docker_neighbour_with_the_proxys_name_is_not_dialled(pod):
+    def neighbours(name, family):
+        return [net.PRIVATE] if name in (NAME, "db") and family == socket.AF_INET else []
+
+    pod.resolv_conf = f"nameserver 127.0.0.11\nnameserver {net.MACHINE}\n"
+    with dns_server(pod.netns, "127.0.0.11", neighbours, port=5353), firewall(pod.netns, """
+            chain out {
+                type nat hook output priority -100
+                ip daddr 127.0.0.11 udp dport 53 dnat ip to 127.0.0.11:5353
+            }"""):
+        pod.start(f"{POLICY} db private:{net.PRIVATE}")
+        assert pod.curl("http://db/peer").stdout.strip() == pod.address
+        assert pod.curl("http://api.example.com/peer").stdout.strip() == net.MACHINE
 
 
 def test_a_bad_setting_fails_create(pod, use_squid):

@@ -121,7 +121,7 @@ def test_a_restarted_proxy_knows_the_addresses_that_clients_have_cached(pod):
 
 
 @pytest.mark.long
-def test_stand_in_addresses_are_reused_safely(pod, internet):
+def test_synthetic_addresses_are_reused_safely(pod, internet):
     pod.start("api.example.com *.example.org")
     listed, stale = pod.ask("api.example.com")[1], pod.ask("www.example.org")[1]
     addresses = set()

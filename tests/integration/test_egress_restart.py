@@ -25,6 +25,7 @@ def kill_proxy(number=signal.SIGKILL):
 def test_a_restart_is_logged_and_keeps_the_policy(pod, number, cause):
     pod.start("api.example.com")
     for _ in range(3):
+        assert pod.ask("api.example.com")[1]  # One that is killed as it starts is logged otherwise.
         kill_proxy(number)
     assert " 200 " in pod.get("api.example.com")
     assert " 403 " in pod.get(net.OTHER)

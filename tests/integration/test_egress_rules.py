@@ -1,4 +1,4 @@
-"""The firewall as nft reads it back, and the proxy that is loaded before the rules are installed."""
+"""The firewall as nft reads it back, and the proxy that is loaded before it is installed."""
 
 import fcntl
 import os

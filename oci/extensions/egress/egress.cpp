@@ -30,7 +30,7 @@ std::unique_ptr<Setup> plan_exec(const Container& container, const Policies&, ja
     return nullptr;
 }
 
-// Processes that were saved under a policy remember the proxy's stand-in addresses.
+// Processes that were saved under a policy remember the proxy's synthetic addresses.
 CheckpointTerms checkpoint(const Container& container, const Policies&, CriuUse) {
     CheckpointTerms terms;
     (container.record().uses(egress::key) ? terms.required : terms.excluded) = {"an egress policy"};

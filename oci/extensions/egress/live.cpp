@@ -133,9 +133,7 @@ void reload_route(const OperatorConfig& config, egress::Launch& settings,
     settings.ca_files = chosen.ca_files;
     // The proxy could not start again if it could not read one of these.
     for (const std::string& path : chosen.ca_files) egress::read_ca_file(path);
-    if (settings.company_proxy && !settings.company_proxy->credentials_file.empty()) {
-        egress::read_secret({.file = settings.company_proxy->credentials_file});
-    }
+    egress::read_proxy_login(settings);
     if (settings.encode() != before) {
         changes.emplace_back("restarted the proxy with the new resolvers, proxy or caFiles");
     }

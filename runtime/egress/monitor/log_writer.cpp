@@ -95,9 +95,7 @@ void LogWriter::refresh() {
 void LogWriter::log_counts() {
     // write() may rotate, and so count further losses.
     for (const auto& [reason, lines] : std::exchange(unlogged_, {})) {
-        const Event event{.kind = "skipped",
-                          .decision = {.verdict = Verdict::deny, .reason = reason},
-                          .skipped = lines};
+        const Event event{.kind = "skipped", .decision = denial(reason), .skipped = lines};
         if (!log::attempt([&] { write(complete(event.encode_body())); })) {
             unlogged_[reason] += lines;
         }

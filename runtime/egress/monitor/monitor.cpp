@@ -58,7 +58,7 @@ std::vector<std::string> read_secrets(const Launch& launch) {
     std::vector<std::string> values;
     for (const Secret& secret : launch.secrets) {
         values.push_back(in_context(fmt::format("secret '{}'", secret.name),
-                                    [&] { return read_secret(secret); }));
+                                    [&] { return read_secret_file(secret.file); }));
     }
     return values;
 }
@@ -66,7 +66,7 @@ std::vector<std::string> read_secrets(const Launch& launch) {
 struct SecretFile {
     explicit SecretFile(const Secret& secret) {
         try {
-            value = read_secret(secret);
+            value = read_secret_file(secret.file);
         } catch (const Error& failure) {
             error = failure.what();
         }
@@ -83,6 +83,13 @@ Event secret_notice(const std::string& name, std::string reason, std::string err
             .secrets = {name}};
 }
 
+// The company's proxy and the file of its credentials. Empty if it needs none.
+std::string login_source(const Launch& launch) {
+    const auto& proxy = launch.company_proxy;
+    if (!proxy || proxy->credentials_file.empty()) return {};
+    return proxy->url() + " " + proxy->credentials_file;
+}
+
 // Whether they differ only in what a running proxy can take over.
 bool can_change_in_place(const Launch& before, Launch after) {
     after.policies = before.policies;
@@ -94,7 +101,7 @@ bool can_change_in_place(const Launch& before, Launch after) {
 
 Monitor::Monitor(const Launch& launch, Fd netns)
     : signals_(watch_for_sigterm()),
-      settings_{launch, read_secrets(launch)},
+      settings_{launch, read_secrets(launch), read_proxy_login(launch)},
       certified_(CertifiedHosts::needed_by(launch)),
       log_(launch),
       inherited_(prepare(launch, certified_, std::move(netns))),
@@ -161,6 +168,7 @@ void Monitor::run_timers() {
     if (tick_at_ != 0) {
         flush_log();
         check_secret_files();
+        check_login_file();
     }
     if (now >= prune_at_) {
         log_.prune_folder();
@@ -169,7 +177,7 @@ void Monitor::run_timers() {
     // The proxy skips denials only in a second in which it has logged some. So an idle monitor
     // without secrets need not wake up.
     const bool has_work = now < last_line_at_ + tick_ms || log_.has_unlogged_counts() ||
-                          !settings_.launch.secrets.empty();
+                          !settings_.launch.secrets.empty() || !settings_.proxy_login.empty();
     tick_at_ = has_work ? now + tick_ms : 0;
 }
 
@@ -203,7 +211,10 @@ void Monitor::change(const ControlRequest& request) {
     if (policies.dials_from_host() != before.policies.dials_from_host()) {
         throw Error("upstream=host cannot be changed while the container runs");
     }
-    ProxySettings changed{.launch = request.settings};
+    ProxySettings changed{.launch = request.settings, .proxy_login = settings_.proxy_login};
+    if (login_source(changed.launch) != login_source(before)) {
+        changed.proxy_login = read_proxy_login(changed.launch);
+    }
     for (const Secret& secret : changed.launch.secrets) {
         changed.secret_values.push_back(SecretFile(secret).value);
     }
@@ -248,6 +259,17 @@ void Monitor::check_secret_files() {
     // The notices come second, so that whoever sees one can rely on the change.
     apply_settings();
     for (const Event& notice : notices) announce(notice);
+}
+
+// While the file cannot be read, the last credentials stay: without any, nothing would get out.
+void Monitor::check_login_file() {
+    try {
+        const std::string login = read_proxy_login(settings_.launch);
+        if (std::exchange(settings_.proxy_login, login) == login) return;
+    } catch (const Error&) {
+        return;
+    }
+    apply_settings();
 }
 
 // A proxy that does not confirm the settings is replaced, so the old ones never stay in force.

@@ -32,6 +32,7 @@ private:
     void serve_client(Client& client);
     void change(const ControlRequest& request);
     void check_secret_files();
+    void check_login_file();
     void apply_settings();
     void replace_proxy(const std::string& reason = {});
     void start_proxy();

@@ -12,7 +12,6 @@
 #include "runtime/egress/companion.hpp"
 #include "runtime/egress/control.hpp"
 #include "runtime/egress/firewall.hpp"
-#include "runtime/egress/grants.hpp"
 #include "runtime/egress/proxy/confinement.hpp"
 #include "runtime/egress/proxy/server.hpp"
 #include "runtime/egress/trust.hpp"
@@ -65,22 +64,16 @@ void separate_from_monitor(const Launch& launch, Inheritance& inherited, std::ve
     log::attempt(raise_oom_score);
 }
 
-// These two are read again at each restart.
+std::string authorization_for(const ProxySettings& settings) {
+    return settings.proxy_login.empty() ? "" : basic_credentials(settings.proxy_login);
+}
+
+// They are read again at each restart.
 std::string read_trusted_certificates(const Launch& launch) {
     const std::string& bundle = launch.trusted_certificates;
     std::string trusted = bundle.empty() ? "" : sys::read_file(FdRef::cwd(), bundle) + "\n";
     for (const std::string& path : launch.ca_files) trusted += read_ca_file(path);
     return trusted;
-}
-
-std::string read_proxy_authorization(const Launch& launch) {
-    if (!launch.company_proxy || launch.company_proxy->credentials_file.empty()) return {};
-    return in_context("egress.proxyCredentials", [&] {
-        const std::string& file = launch.company_proxy->credentials_file;
-        const std::string login = read_secret({.file = file});
-        if (login.find(':') == login.npos) throw Error("'{}' must contain USER:PASSWORD", file);
-        return basic_credentials(login);
-    });
 }
 
 // Any failure stops the proxy. The monitor then starts one that has the new settings.
@@ -107,7 +100,6 @@ Task<> follow_monitor(asio::io_context& loop, FdRef channel,
     Launch& launch = settings.launch;
     const bool dials_from_host = launch.policies.dials_from_host();
     separate_from_monitor(launch, inherited, {channel.get(), log_pipe.get()});
-    const std::string proxy_authorization = read_proxy_authorization(launch);
     if (launch.company_proxy || !inherited.authority.certificate().empty()) {
         inherited.authority.trust(read_trusted_certificates(launch));
     }
@@ -120,15 +112,16 @@ Task<> follow_monitor(asio::io_context& loop, FdRef channel,
                       .secrets = secrets,
                       .authority = inherited.authority,
                       .log = log,
-                      .proxy_authorization = proxy_authorization,
+                      .proxy_authorization = authorization_for(settings),
                       .network{loop.get_executor(), dials_from_host ? 0 : proxy_mark},
-                      .stand_ins{launch.policies, inherited.names_file, after_ms(0)}};
+                      .synthetic_addresses{launch.policies, inherited.names_file, after_ms(0)}};
     inherited.names_file.reset();  // The mapping of it lasts without the descriptor.
     Server server(services, std::move(inherited.capture));
     Descriptor termination(loop.get_executor(), watch_for_sigterm().release());
     call_when_readable(termination, [&] { loop.stop(); });
     spawn(loop.get_executor(), follow_monitor(loop, channel, [&](ProxySettings changed) {
               secrets = SecretStore(changed.launch.secrets, changed.secret_values);
+              services.proxy_authorization = authorization_for(changed);
               launch.policies = std::move(changed.launch.policies);
               server.recheck();
           }));
@@ -150,13 +143,18 @@ Fd watch_for_sigterm() {
 
 std::string ProxySettings::encode() const {
     json::Writer out;
-    out.object([&] { out.field("launch", launch.encode()).key("values").list(secret_values); });
+    out.object([&] {
+        out.field("launch", launch.encode()).key("values").list(secret_values);
+        out.field("login", proxy_login);
+    });
     return out.text();
 }
 
 ProxySettings ProxySettings::decode(std::string_view text) {
     const json::Document document(text, "the proxy's settings", json::Encoding::any_bytes);
-    return {Launch::decode(document.root()["launch"].view()), document.root()["values"].strings()};
+    const json::Node root = document.root();
+    return {Launch::decode(root["launch"].view()), root["values"].strings(),
+            root["login"].string()};
 }
 
 void run_proxy(ProxySettings settings, Inheritance& inherited, FdRef channel,

@@ -15,6 +15,7 @@ struct ProxySettings {
 
     Launch launch;
     std::vector<std::string> secret_values;  // One for each of launch.secrets; empty if revoked.
+    std::string proxy_login;                 // For the company's proxy; empty if it needs none.
 };
 
 // What the monitor keeps for each proxy in turn, so that a restart changes none of it.
@@ -23,7 +24,7 @@ struct Inheritance {
     Capture capture;
     Authority authority;
     Counters& counters;
-    Fd names_file;  // A memory file for the table of stand-in addresses.
+    Fd names_file;  // A memory file for the table of synthetic addresses.
 };
 
 // The proxy sends this once it serves, and again after each change of its settings. Any other

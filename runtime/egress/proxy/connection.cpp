@@ -37,20 +37,21 @@ Task<ProxyRequest> read_proxy_request(TcpStream& client) {
     co_return request;
 }
 
-}  // namespace
-
-Destination destination_of(StandIns& stand_ins, const Endpoint& dialled) {
-    std::string name = stand_ins.name_at(dialled.address);
+// What a client means by the address that it dialled: the name, if the address is synthetic.
+Destination destination_of(SyntheticAddresses& synthetic_addresses, const Endpoint& dialled) {
+    std::string name = synthetic_addresses.name_at(dialled.address);
     if (name.empty()) return {{}, dialled.address, dialled.port};
     return {std::move(name), {}, dialled.port};
 }
+
+}  // namespace
 
 Connection::Connection(Services& services, Fd socket, const Endpoint& dialled)
     : services_(services), dialled_(dialled), client_(services.network, std::move(socket)) {}
 
 Task<> Connection::serve(DnsService& dns) {
     if (dialled_.port == dns_port) co_return co_await dns.serve_stream(client_);
-    const Destination destination = destination_of(services_.stand_ins, dialled_);
+    const Destination destination = destination_of(services_.synthetic_addresses, dialled_);
     const bool is_proxied = co_await is_for_company_proxy(destination);
     if (is_proxied) {
         co_await serve_as_company_proxy();
@@ -92,14 +93,14 @@ Task<> Connection::serve_as_company_proxy() {
             services_.log.write({.kind = "http",
                                  .name = proxy.host(),
                                  .port = proxy.port,
-                                 .decision = {.verdict = Verdict::deny, .reason = problem}});
+                                 .decision = denial(problem)});
             co_return co_await answer_and_close(client_, plain_response("403 Forbidden", problem));
         }
-        // A client that resolves names itself sends their stand-ins.
+        // A client that resolves names itself sends their synthetic addresses.
         Destination& destination = request.destination;
         if (request.entrance == Entrance::tunnel && destination.name.empty()) {
-            destination =
-                destination_of(services_.stand_ins, {destination.address, destination.port});
+            destination = destination_of(services_.synthetic_addresses,
+                                         {destination.address, destination.port});
         }
         more = co_await serve_flow(destination, request.entrance);
     }

@@ -35,7 +35,4 @@ private:
     bool client_has_finished_ = false;
 };
 
-// What a client means by the address that it dialled: the name, if the address stands in for one.
-Destination destination_of(StandIns& stand_ins, const Endpoint& dialled);
-
 }  // namespace stockade::egress

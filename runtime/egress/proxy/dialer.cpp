@@ -42,11 +42,12 @@ Task<std::shared_ptr<Lookup>> Dialer::look_up(std::string name) {
     if (services_.docker_resolver && !gets_credentials) {
         const auto answer = services_.docker_resolver->look_up(name, wake_);
         while (!answer->is_complete()) co_await pause(never);
-        // Docker forwards a name that is not a container's, and so gets a stand-in from us. A
-        // public address is ignored too: without Docker, the container itself could have answered.
+        // Docker forwards a name that is not a container's, and so gets a synthetic address from
+        // us. A public address is ignored too: without Docker, the container itself could have
+        // answered.
         auto containers = std::make_shared<Lookup>(*answer);
         std::erase_if(containers->addresses, [](const Address& each) {
-            return each.is_public() || stand_in_number(each).has_value();
+            return each.is_public() || synthetic_number(each).has_value();
         });
         if (!containers->addresses.empty()) co_return containers;
     }

@@ -65,7 +65,7 @@ Task<std::string> DnsService::answer(std::string message) {
     if (query->question.empty()) co_return query->reply(DnsStatus::malformed);
     const auto name = canonical_name(query->name);
     if (!name) {
-        log_denial(query->name, {.verdict = Verdict::deny, .reason = "not a host name"});
+        log_denial(query->name, denial("not a host name"));
         co_return query->reply(DnsStatus::no_such_name);
     }
     const DnsStatus status = co_await status_of(*name);
@@ -73,9 +73,9 @@ Task<std::string> DnsService::answer(std::string message) {
         (query->family == AF_INET6 && !has_ipv6_)) {
         co_return query->reply(status);
     }
-    const auto number = services_.stand_ins.number_of(*name, after_ms(0));
-    if (number) co_return query->reply(DnsStatus::ok, stand_in(*number, query->family));
-    log_denial(*name, {.verdict = Verdict::deny, .reason = "too many different names"});
+    const auto number = services_.synthetic_addresses.number_of(*name, after_ms(0));
+    if (number) co_return query->reply(DnsStatus::ok, synthetic_address(*number, query->family));
+    log_denial(*name, denial("too many different names"));
     co_return query->reply(DnsStatus::failure);
 }
 

@@ -1,4 +1,4 @@
-// The container's DNS: allowed names get stand-in addresses, and no other name leaves.
+// The container's DNS: allowed names get synthetic addresses, and no other name leaves.
 #pragma once
 
 #include "runtime/egress/proxy/services.hpp"

@@ -1,7 +1,5 @@
 #include "runtime/egress/proxy/flow.hpp"
 
-#include <algorithm>
-
 #include "runtime/egress/limits.hpp"
 #include "runtime/egress/proxy/tls_hello.hpp"
 #include "runtime/egress/wire/http_response.hpp"
@@ -11,39 +9,7 @@ namespace {
 
 constexpr int forbidden = 403;
 
-std::string asks_for(std::string_view name) {
-    return name.empty() ? "the client names no server"
-                        : fmt::format("the client asks for '{}'", name);
-}
-
-Decision denial(std::string reason) {
-    return {.verdict = Verdict::deny, .reason = std::move(reason)};
-}
-
-// False also if the deadline passes or the connection fails.
-Task<bool> read_until(TcpStream& stream, Deadline deadline) {
-    stream.set_deadline(deadline);
-    bool has_read = false;
-    try {
-        has_read = co_await stream.read();
-    } catch (const Error&) {
-        has_read = false;
-    }
-    stream.set_deadline(never);
-    co_return has_read;
-}
-
 }  // namespace
-
-// Closing a socket with unread input resets it, and the client could lose what it was last sent.
-Task<> answer_and_close(Stream& client, std::string answer) {
-    co_await client.write(std::move(answer));
-    co_await client.finish();
-    const Deadline deadline = after_ms(limits::brief_wait_ms);
-    for (bool more = true; more; client.socket().input.clear()) {
-        more = co_await read_until(client.socket(), deadline);
-    }
-}
 
 Flow::Flow(Services& services, TcpStream& client, Destination destination, Entrance entrance,
            int family)
@@ -52,6 +18,7 @@ Flow::Flow(Services& services, TcpStream& client, Destination destination, Entra
       destination_(std::move(destination)),
       entrance_(entrance),
       family_(family),
+      judge_(services, destination_),
       event_{.kind = "tcp", .name = destination_.name, .port = destination_.port},
       pending_line_(services.log.expect()),
       started_(after_ms(0)),
@@ -76,7 +43,7 @@ Task<bool> Flow::serve() {
 }
 
 Task<bool> Flow::forward() {
-    event_.decision = judge_destination();
+    event_.decision = judge_.destination();
     apply({});
     const auto& [name, address, port] = destination_;
     if (entrance_ == Entrance::http_url || entrance_ == Entrance::https_url) {
@@ -86,7 +53,7 @@ Task<bool> Flow::forward() {
         co_return co_await relay_http();
     }
     const Policies& policies = services_.policies();
-    if (!name.empty() && policies.inspection(name, port) != Inspection::none) {
+    if (!name.empty() && judge_.inspection() != Inspection::none) {
         co_await confirm_tunnel();
         const bool is_used = co_await inspect();
         if (!is_used) co_return false;
@@ -98,7 +65,7 @@ Task<bool> Flow::forward() {
         co_return co_await relay_http();
     }
     if (is_verified_ && protocol_ == Protocol::http &&
-        (is_judged || policies.inspection(name, port) == Inspection::require ||
+        (is_judged || judge_.inspection() == Inspection::require ||
          services_.goes_through_company_proxy(destination_))) {
         co_return co_await relay_http();
     }
@@ -120,7 +87,7 @@ Task<> Flow::confirm_tunnel() {
 // Checks that the first bytes are TLS or HTTP for the name that was looked up. False if the
 // connection was never used.
 Task<bool> Flow::inspect() {
-    const auto is_required = [&] { return failed_inspection("").verdict == Verdict::deny; };
+    const auto is_required = [&] { return judge_.inspection() == Inspection::require; };
     if (client_.input.empty()) {
         // Clients open connections ahead of their use, and may turn out not to need them. But on
         // other ports than the web's, a silent client may be waiting for the server's greeting.
@@ -137,68 +104,21 @@ Task<bool> Flow::inspect() {
     }
     std::string problem;
     try {
-        const std::string claimed = co_await read_claimed_name();
-        is_verified_ = accepts(claimed);
-        problem = asks_for(claimed);
+        const std::string claimed =
+            co_await read_claimed_name(client_, destination_, is_required(), protocol_);
+        is_verified_ = judge_.accepts(claimed, event_.address);
+        problem = describe_claim(claimed);
     } catch (const Error& error) {
         problem = error.what();
     }
     client_.set_deadline(never);
+    if (protocol_ == Protocol::tls) event_.kind = "tls";
+    if (protocol_ == Protocol::http) event_.kind = "http";
     if (is_verified_) co_return true;
     // Audit mode notes that the connection would need "tcp:".
     if (!is_required()) event_.kind = "tcp";
-    apply(failed_inspection(problem));
+    apply(judge_.failed_inspection(problem));
     co_return true;
-}
-
-// The SNI or the Host. It stays in the client's input, with all that was read.
-Task<std::string> Flow::read_claimed_name() {
-    const std::string advice = fmt::format("add 'tcp:{}'", destination_.text());
-    if (client_.input.empty()) {
-        throw Error("the client sent nothing; if the server speaks first, {}", advice);
-    }
-    if (looks_like_tls(client_.input)) {
-        protocol_ = Protocol::tls;
-        event_.kind = "tls";
-        HelloReader hello;
-        for (size_t seen = 0;;) {
-            if (auto name = hello.feed(std::string_view(client_.input).substr(seen)))
-                co_return *name;
-            if (seen == 0) client_.set_deadline(after_ms(limits::handshake_ms));
-            seen = client_.input.size();
-            const bool more = co_await client_.read();
-            if (!more) throw Error("the client left before it named a server");
-        }
-    }
-    // In audit mode another protocol may follow, and must not lose its first bytes.
-    if (failed_inspection("").verdict == Verdict::deny) {
-        client_.set_deadline(after_ms(limits::handshake_ms));
-        co_await await_first_byte(client_);
-    }
-    if (!looks_like_http(client_.input)) {
-        protocol_ = Protocol::opaque;
-        throw Error("neither TLS nor HTTP/1; for other protocols, {}", advice);
-    }
-    protocol_ = Protocol::http;
-    event_.kind = "http";
-    RequestReader request;
-    co_await read_head(client_, request);
-    const std::string host = request_host(request.head());
-    // The filter gives such an HTTP/1.0 request the right Host.
-    co_return host.empty() ? destination_.name : host;
-}
-
-// Whether an SNI or a Host is the name that was looked up, or short for it. A short name with a dot
-// could also be a stranger's, served from the same public address, so it counts only in private.
-bool Flow::accepts(std::string_view claimed) {
-    const std::string name = canonical_name(claimed).value_or(std::string(claimed));
-    if (name == destination_.host()) return true;
-    const auto short_names = services_.launch.resolvers.short_names(destination_.name);
-    if (std::ranges::count(short_names, name) == 0) return false;
-    if (name.find('.') == std::string::npos) return true;
-    private_name_ = name;
-    if (services_.goes_through_company_proxy(destination_)) return false;
-    return !event_.address || !event_.address->is_public();
 }
 
 Task<> Flow::decrypt() {
@@ -220,7 +140,7 @@ Task<> Flow::dial(bool avoids_tunnel) {
         .first_family = family_,
         .uses_tls = client_tls_ || entrance_ == Entrance::https_url,
         .avoids_tunnel = avoids_tunnel,
-        .judge = [this](const Endpoint& target) { return judge_resolved(target); }};
+        .judge = [this](const Endpoint& target) { return judge_.resolved(target); }};
     std::exception_ptr failure;
     try {
         is_connected_ = co_await upstream_.connect(destination_, options);
@@ -231,7 +151,7 @@ Task<> Flow::dial(bool avoids_tunnel) {
     if (const auto address = upstream_.address()) {
         event_.address = address;
         // Judged once more, since the policy may have changed meanwhile.
-        apply(judge_resolved({*address, destination_.port}));
+        apply(judge_.resolved({*address, destination_.port}));
     }
     if (failure) std::rethrow_exception(failure);
     if (!is_connected_) throw Error("the policy changed while the server was dialled");
@@ -245,7 +165,8 @@ Task<bool> Flow::relay_http() {
     // A secret goes only to the very name that it was granted for.
     filter_.emplace(services_, destination_, entrance_, is_encrypted, event_,
                     [this, is_encrypted](std::string_view host) {
-                        return is_encrypted ? host == destination_.name : accepts(host);
+                        return is_encrypted ? host == destination_.name
+                                            : judge_.accepts(host, event_.address);
                     });
     HttpRelay relay(client(), *filter_, services_.network.executor);
     if (client().input.empty()) client_.set_deadline(after_ms(limits::first_byte_ms));
@@ -300,42 +221,17 @@ Task<> Flow::explain() {
     co_await answer_and_close(client(), std::move(answer));
 }
 
-Decision Flow::judge_destination() {
-    const auto& [name, address, port] = destination_;
-    if (!name.empty()) return services_.policies().judge_name(name, port);
-    return services_.policies().judge_address({address, port},
-                                              services_.local_addresses.contains(address));
-}
-
-Decision Flow::judge_resolved(const Endpoint& target) {
-    if (destination_.name.empty()) return {};
-    Decision decision = services_.policies().judge_resolved(
-        target, services_.local_addresses.contains(target.address));
-    if (!private_name_.empty() && target.address.is_public()) {
-        decision.tighten(failed_inspection(asks_for(private_name_)));
-    }
-    return decision;
-}
-
-Decision Flow::failed_inspection(std::string problem) const {
-    const Inspection inspection =
-        services_.policies().inspection(destination_.name, destination_.port);
-    if (inspection == Inspection::none) return {};
-    return {.verdict = inspection == Inspection::require ? Verdict::deny : Verdict::audit,
-            .reason = std::move(problem)};
-}
-
 Decision Flow::judge_again() {
     const auto& [name, address, port] = destination_;
-    Decision decision = judge_destination();
+    Decision decision = judge_.destination();
     if (is_connected_ && upstream_.address()) {
-        decision.tighten(judge_resolved({*upstream_.address(), port}));
+        decision.tighten(judge_.resolved({*upstream_.address(), port}));
     }
     if (mode_ == Mode::spliced && !name.empty()) {
         // Of spliced HTTP, only the first request was seen.
         if (!is_verified_ || protocol_ == Protocol::http ||
             services_.policies().judges_requests(name, port)) {
-            decision.tighten(failed_inspection("the connection must now be inspected"));
+            decision.tighten(judge_.failed_inspection("the connection must now be inspected"));
         }
     }
     if (filter_) decision.tighten(filter_->recheck());

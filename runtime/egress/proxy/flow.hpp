@@ -1,5 +1,7 @@
 #pragma once
 
+#include "runtime/egress/proxy/claimed_name.hpp"
+#include "runtime/egress/proxy/flow_judge.hpp"
 #include "runtime/egress/proxy/http_relay.hpp"
 
 namespace stockade::egress {
@@ -25,24 +27,18 @@ public:
     void end();
 
 private:
-    enum class Protocol { unknown, opaque, tls, http };
     enum class Mode { undecided, spliced, relayed };
 
     Task<bool> forward();
     Task<> confirm_tunnel();
     Task<bool> inspect();
-    Task<std::string> read_claimed_name();
     Task<> decrypt();
     Task<> dial(bool avoids_tunnel);
     Task<bool> relay_http();
     Task<> explain();
 
-    Decision judge_destination();
-    Decision judge_resolved(const Endpoint& target);
     Decision judge_again();
-    bool accepts(std::string_view claimed);
     void apply(Decision decision);
-    Decision failed_inspection(std::string problem) const;
     Stream& client();
     void log(bool open);
 
@@ -51,6 +47,7 @@ private:
     Destination destination_;
     Entrance entrance_;
     int family_;
+    FlowJudge judge_;
     Event event_;
     AuditLog::Pending pending_line_;  // Empty once no line is due.
     Deadline started_;
@@ -62,14 +59,10 @@ private:
     Protocol protocol_ = Protocol::unknown;
     Mode mode_ = Mode::undecided;
     bool is_verified_ = false;   // Its SNI or first Host is the name that was looked up.
-    std::string private_name_;   // What the client claims, if only a private address may get it.
     bool is_confirmed_ = false;  // Its CONNECT has been answered.
     bool is_busy_ = false;
     bool is_connected_ = false;
     bool awaits_answer_ = true;  // Nothing of the server's is on its way to the client.
 };
-
-// Sends a last answer, and waits a moment for the client to close.
-Task<> answer_and_close(Stream& client, std::string answer);
 
 }  // namespace stockade::egress

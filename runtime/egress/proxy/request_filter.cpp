@@ -71,8 +71,8 @@ RequestFilter::Admission RequestFilter::admit(HttpHead& head) {
     return {Outcome::forward, upgrade != Upgrade::none, is_free};
 }
 
-RequestFilter::Admission RequestFilter::refuse(std::string reason) {
-    refusal_ = line_for({.verdict = Verdict::deny, .reason = std::move(reason)});
+RequestFilter::Admission RequestFilter::refuse(std::string_view reason) {
+    refusal_ = line_for(denial(reason));
     return {Outcome::refuse};
 }
 
@@ -135,7 +135,7 @@ Decision RequestFilter::recheck() {
     const Policies& policies = services_.policies();
     if (!current_ || !policies.judges_requests(destination_.name, destination_.port)) return {};
     if (current_->request) return policies.judge_request(*current_->request);
-    return {.verdict = Verdict::deny, .reason = "the host's requests must now be judged"};
+    return denial("the host's requests must now be judged");
 }
 
 Event RequestFilter::line_for(const Decision& decision) const {

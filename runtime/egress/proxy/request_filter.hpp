@@ -31,7 +31,7 @@ public:
 
     // Sees each request before any of it is sent, and may change it.
     Admission admit(HttpHead& head);
-    Admission refuse(std::string reason);
+    Admission refuse(std::string_view reason);
     // The same request for a company's proxy that is asked without CONNECT.
     void address_to_company_proxy(HttpHead& head) const;
 

@@ -81,13 +81,13 @@ Task<> Server::accept_from(Fd listener, int family) {
 void Server::admit(Fd socket, int family) {
     const Endpoint dialled = original_destination(socket, family);
     if (!make_room()) {
-        const std::string name = services_.stand_ins.name_at(dialled.address);
+        const std::string name = services_.synthetic_addresses.name_at(dialled.address);
         services_.log.write({
             .kind = "tcp",
             .name = name,
             .address = name.empty() ? std::optional(dialled.address) : std::nullopt,
             .port = dialled.port,
-            .decision = {.verdict = Verdict::deny, .reason = "too many connections"},
+            .decision = denial("too many connections"),
         });
         TcpStream(services_.network, std::move(socket)).abort();
         return;

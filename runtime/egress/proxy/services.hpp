@@ -5,7 +5,7 @@
 #include "runtime/egress/proxy/local_addresses.hpp"
 #include "runtime/egress/proxy/resolver.hpp"
 #include "runtime/egress/proxy/secret_store.hpp"
-#include "runtime/egress/stand_ins.hpp"
+#include "runtime/egress/synthetic_addresses.hpp"
 
 namespace stockade::egress {
 
@@ -18,7 +18,7 @@ struct Services {
     AuditLog& log;
     std::string proxy_authorization;  // For the company's proxy; empty if it needs none.
     Network network;
-    StandIns stand_ins;
+    SyntheticAddresses synthetic_addresses;
     Resolver resolver{network, launch.resolvers.servers, launch.resolvers.search};
     std::optional<Resolver> docker_resolver;
     LocalAddresses local_addresses;

@@ -3,6 +3,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
+#include "runtime/egress/limits.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
 
@@ -55,6 +56,28 @@ Task<> Stream::copy_to(Stream& sink) {
 
 Task<> join_streams(Stream& first, Stream& second) {
     return run_both(copy_or_abort(first, second), copy_or_abort(second, first));
+}
+
+Task<bool> read_until(TcpStream& stream, Deadline deadline) {
+    stream.set_deadline(deadline);
+    bool has_read = false;
+    try {
+        has_read = co_await stream.read();
+    } catch (const Error&) {
+        has_read = false;
+    }
+    stream.set_deadline(never);
+    co_return has_read;
+}
+
+// Closing a socket with unread input resets it, and the client could lose what it was last sent.
+Task<> answer_and_close(Stream& client, std::string answer) {
+    co_await client.write(std::move(answer));
+    co_await client.finish();
+    const Deadline deadline = after_ms(limits::brief_wait_ms);
+    for (bool more = true; more; client.socket().input.clear()) {
+        more = co_await read_until(client.socket(), deadline);
+    }
 }
 
 Network::Network(const Executor& loop, std::uint32_t packet_mark)

@@ -39,6 +39,11 @@ public:
 // Copies in both directions until both have ended. A failure of either aborts the two streams.
 Task<> join_streams(Stream& first, Stream& second);
 
+// Reads once. False also if the deadline passes or the connection fails.
+Task<bool> read_until(TcpStream& stream, Deadline deadline);
+// Sends a last answer, and waits a moment for the client to close.
+Task<> answer_and_close(Stream& client, std::string answer);
+
 // What the sockets of one proxy share.
 struct Network {
     Network(const Executor& loop, std::uint32_t packet_mark);

@@ -40,7 +40,7 @@ Task<> Upstream::connect_to_company_proxy(int first_family) {
     const CompanyProxy& proxy = *services_.launch.company_proxy;
     // The container could listen on an address of its own, and would be sent the credentials.
     const Dialer::Judge not_the_container = [this](const Endpoint& target) {
-        const bool is_local = target.address.is_loopback() || stand_in_number(target.address) ||
+        const bool is_local = target.address.is_loopback() || synthetic_number(target.address) ||
                               target.address.raw().find_first_not_of('\0') == std::string::npos ||
                               services_.local_addresses.contains(target.address);
         const bool is_container = is_local && !services_.policies().dials_from_host();

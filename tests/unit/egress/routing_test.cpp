@@ -1,7 +1,7 @@
 #include <boost/test/unit_test.hpp>
 
 #include "runtime/egress/company_proxy.hpp"
-#include "runtime/egress/stand_ins.hpp"
+#include "runtime/egress/synthetic_addresses.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/self.hpp"
 #include "tests/unit/support/errors.hpp"
@@ -34,11 +34,13 @@ BOOST_AUTO_TEST_CASE(a_bad_proxy_url_is_refused_without_repeating_it) {
 }
 
 struct Table {
-    std::string name_of(std::uint32_t number) { return table.name_at(stand_in(number, AF_INET)); }
+    std::string name_of(std::uint32_t number) {
+        return table.name_at(synthetic_address(number, AF_INET));
+    }
 
     const Policies policies{.own = Policy::from_text("listed.test *.web.test tcp:*.raw.test:22")};
     const Fd file = sys::make_memory_file("names", "");
-    StandIns table{policies, file, 0, 4};
+    SyntheticAddresses table{policies, file, 0, 4};
 };
 
 BOOST_FIXTURE_TEST_CASE(a_full_table_drops_the_name_used_longest_ago, Table) {
@@ -52,8 +54,8 @@ BOOST_FIXTURE_TEST_CASE(a_full_table_drops_the_name_used_longest_ago, Table) {
     BOOST_TEST(name_of(listed) == "listed.test");
     BOOST_TEST(name_of(unused) == "");
 
-    StandIns restarted(policies, file, 0, 4);
-    BOOST_TEST(restarted.name_at(stand_in(used, AF_INET6)) == "used.web.test");
+    SyntheticAddresses restarted(policies, file, 0, 4);
+    BOOST_TEST(restarted.name_at(synthetic_address(used, AF_INET6)) == "used.web.test");
     BOOST_TEST(*restarted.number_of("listed.test", 0) == listed);
     BOOST_TEST(*restarted.number_of("new.web.test", 0) > 20U);
 }
@@ -65,9 +67,9 @@ BOOST_FIXTURE_TEST_CASE(an_uninspected_name_gets_no_address_that_was_just_in_use
         if (number < std::exchange(previous, number)) break;
     }
     BOOST_TEST(previous == 1U);
-    BOOST_TEST(!table.number_of("a.raw.test", StandIns::quarantine_ms - 1));
+    BOOST_TEST(!table.number_of("a.raw.test", SyntheticAddresses::quarantine_ms - 1));
     BOOST_TEST(table.number_of("listed.test", 0).has_value());
-    BOOST_TEST(table.number_of("a.raw.test", StandIns::quarantine_ms).has_value());
+    BOOST_TEST(table.number_of("a.raw.test", SyntheticAddresses::quarantine_ms).has_value());
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Which name has which stand-in address.
+// Which name has which synthetic address.
 #pragma once
 
 #include <deque>
@@ -14,20 +14,20 @@ namespace stockade::egress {
 // When the table is full, the name that was used longest ago leaves it, unless a rule lists that
 // name. There are almost twice as many addresses as names, so its address then stays unused for
 // a long time. A client that still has it after that is refused for its SNI or Host.
-class StandIns {
+class SyntheticAddresses {
 public:
     // A name whose connections are not inspected gets only an address that was unused for this
     // long.
     static constexpr std::int64_t quarantine_ms = 300'000;
 
     // The table is copied to a mapping of `file`, where a restarted proxy finds it.
-    StandIns(const Policies& policies, FdRef file, std::int64_t now_ms,
-             size_t max_names = limits::names);
-    StandIns(const StandIns&) = delete;
-    StandIns& operator=(const StandIns&) = delete;
-    ~StandIns();
+    SyntheticAddresses(const Policies& policies, FdRef file, std::int64_t now_ms,
+                       size_t max_names = limits::names);
+    SyntheticAddresses(const SyntheticAddresses&) = delete;
+    SyntheticAddresses& operator=(const SyntheticAddresses&) = delete;
+    ~SyntheticAddresses();
 
-    // The number for stand_in(). Nothing if no address can safely be given out.
+    // The number for synthetic_address(). Nothing if no address can safely be given out.
     std::optional<std::uint32_t> number_of(const std::string& name, std::int64_t now_ms);
     // Empty if no name has this address.
     std::string name_at(const Address& address);

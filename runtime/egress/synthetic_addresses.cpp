@@ -1,4 +1,4 @@
-#include "runtime/egress/stand_ins.hpp"
+#include "runtime/egress/synthetic_addresses.hpp"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -18,13 +18,14 @@ bool is_usable(std::uint32_t number) {
 
 }  // namespace
 
-struct StandIns::Record {
+struct SyntheticAddresses::Record {
     std::uint32_t number;
     char name[256];
 };
 
 // Without the file, clients only have to look their names up again after a restart.
-StandIns::StandIns(const Policies& policies, FdRef file, std::int64_t now_ms, size_t max_names)
+SyntheticAddresses::SyntheticAddresses(const Policies& policies, FdRef file, std::int64_t now_ms,
+                                       size_t max_names)
     : policies_(policies), max_names_(max_names) {
     const size_t size = max_names * sizeof(Record);
     if (::ftruncate(file.get(), static_cast<off_t>(size)) < 0) return;
@@ -34,12 +35,12 @@ StandIns::StandIns(const Policies& policies, FdRef file, std::int64_t now_ms, si
     load(now_ms);
 }
 
-StandIns::~StandIns() {
+SyntheticAddresses::~SyntheticAddresses() {
     if (records_ != nullptr) ::munmap(records_, max_names_ * sizeof(Record));
 }
 
 // The proxy that wrote the file may have been compromised, so loading stops at a bad record.
-void StandIns::load(std::int64_t now_ms) {
+void SyntheticAddresses::load(std::int64_t now_ms) {
     for (std::uint32_t place = 0; place < max_names_; ++place) {
         const Record& record = records_[place];
         const auto name = canonical_name({record.name, ::strnlen(record.name, sizeof record.name)});
@@ -55,7 +56,8 @@ void StandIns::load(std::int64_t now_ms) {
     }
 }
 
-std::optional<std::uint32_t> StandIns::number_of(const std::string& name, std::int64_t now_ms) {
+std::optional<std::uint32_t> SyntheticAddresses::number_of(const std::string& name,
+                                                           std::int64_t now_ms) {
     if (const auto known = by_name_.find(name); known != by_name_.end()) {
         entries_.splice(entries_.end(), entries_, known->second);
         return known->second->number;
@@ -73,20 +75,21 @@ std::optional<std::uint32_t> StandIns::number_of(const std::string& name, std::i
     return number;
 }
 
-std::string StandIns::name_at(const Address& address) {
-    const auto known = by_number_.find(stand_in_number(address).value_or(0));
+std::string SyntheticAddresses::name_at(const Address& address) {
+    const auto known = by_number_.find(synthetic_number(address).value_or(0));
     if (known == by_number_.end()) return {};
     entries_.splice(entries_.end(), entries_, known->second);
     return known->second->name;
 }
 
-void StandIns::add(Entry entry) {
+void SyntheticAddresses::add(Entry entry) {
     const auto added = entries_.insert(entries_.end(), std::move(entry));
     by_name_.emplace(added->name, added);
     by_number_.emplace(added->number, added);
 }
 
-std::optional<std::uint32_t> StandIns::take_number(const std::string& name, std::int64_t now_ms) {
+std::optional<std::uint32_t> SyntheticAddresses::take_number(const std::string& name,
+                                                             std::int64_t now_ms) {
     while (highest_number_ < last_number) {
         if (is_usable(++highest_number_)) return highest_number_;
     }
@@ -100,7 +103,7 @@ std::optional<std::uint32_t> StandIns::take_number(const std::string& name, std:
 }
 
 // Returns the place that it frees in the file.
-std::uint32_t StandIns::evict(std::int64_t now_ms) {
+std::uint32_t SyntheticAddresses::evict(std::int64_t now_ms) {
     for (size_t i = 1; i < entries_.size() && policies_.lists(entries_.front().name); ++i) {
         entries_.splice(entries_.end(), entries_, entries_.begin());
     }
