@@ -163,8 +163,6 @@ def test_containerds_imports_are_followed(runtime, doctor, imports):
 
 @pytest.mark.parametrize("content, complaint", [
     ("version = 4\n" + handler(OLD), f"'mine' belongs under the plugin {NEW}"),
-    ("version = 2\n" + handler(NEW), f"'mine' belongs under the plugin {OLD}"),
-    (handler(OLD), "version 1 of the format"),
     (f"version = 2\ndisabled_plugins = ['{OLD}']\n" + handler(OLD), "CRI plugin is disabled"),
     ("version = 4\n" + handler(NEW, program="/moved/stockade"), "which is not there"),
 ])
@@ -186,6 +184,29 @@ def test_under_containerd_1_an_import_replaces_the_handlers(doctor, tmp_path, ve
     CONTAINERD.write_text("version = 2\nimports = ['gpu.toml']\n" + handler(OLD))
     (CONTAINERD.parent / "gpu.toml").write_text("version = 2\n" + handler(OLD, "gpu", "/bin/gpu"))
     assert doctor("containerd").startswith(state)
+
+
+@pytest.mark.parametrize("main, imported, under_1, under_2", [
+    ("version = 2\n" + handler(NEW), "", f"belongs under the plugin {OLD}", "ok: "),
+    ("version = 2\n" + handler(OLD) + handler(NEW, "gpu", "/bin/gpu"), "",
+     "ok: ", f"belongs under the plugin {NEW}"),
+    (handler(OLD), "", "version 1 of the format", "ok: "),
+    ("version = 2\nimports = ['ours.toml']\n", handler(OLD), "ok: ", "ok: "),
+], ids=["new name", "both names", "no version", "an import without a version"])
+def test_an_older_file_is_read_as_the_installed_containerd_does(doctor, tmp_path, main, imported,
+                                                                under_1, under_2):
+    CONTAINERD.write_text(main)
+    (CONTAINERD.parent / "ours.toml").write_text(imported)
+    for version, said in ("1.6.20~ds1", under_1), ("v2.3.4", under_2):
+        put_program(tmp_path / "containerd", f"containerd package {version} commit")
+        assert said in doctor("containerd")
+
+
+def test_setup_joins_the_handlers_that_containerd_2_reads(runtime, tmp_path):
+    put_program(tmp_path / "containerd", "containerd package v2.3.4 commit")
+    CONTAINERD.write_text("version = 2\n" + handler(NEW, "gpu", "/bin/gpu"))
+    setup = runtime("setup", "containerd", env={"PATH": str(tmp_path)}).stdout
+    assert list(tomllib.loads(setup)["plugins"]) == [NEW]
 
 
 @pytest.mark.parametrize("content, warning", [

@@ -6,18 +6,20 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/sys/byte_order_mark.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/path.hpp"
 
 namespace stockade::oci::engines {
 namespace {
 
+// A TOML library would bring iostreams, and their start-up work, into the static program.
 class TomlScanner {
 public:
     explicit TomlScanner(std::vector<Config::Setting>& settings) : settings_(settings) {}
 
     void scan(std::string_view rest) {
-        if (rest.starts_with("\xEF\xBB\xBF")) rest.remove_prefix(3);
+        rest = text::without_byte_order_mark(rest);
         while (!rest.empty()) {
             const char next = rest.front();
             size_t length = 1;

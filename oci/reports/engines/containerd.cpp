@@ -25,13 +25,31 @@ std::string runtimes_of(std::string_view plugin) {
     return fmt::format("plugins.{}.containerd.runtimes.", plugin);
 }
 
+// 0 if containerd is not on PATH.
+int installed_major_version() {
+    const auto program = sys::find_program("containerd");
+    if (!program) return 0;
+    // It prints "containerd PACKAGE VERSION COMMIT", and some builds put a "v" before VERSION.
+    const std::string output = sys::run_program(*program, {"containerd", "--version"}).output;
+    const std::vector<std::string_view> words = text::words(output);
+    if (words.size() < 3) return 0;
+    const std::vector<std::string_view> numbers = text::words(words[2], "v.");
+    return numbers.empty() ? 0 : text::to_integer<int>(numbers[0]).value_or(0);
+}
+
 struct File {
     std::string path;
     Config config;
 
     int version() const { return text::to_integer<int>(config.value("version")).value_or(1); }
-    std::string_view plugin() const { return version() < 3 ? old_plugin : new_plugin; }
-    std::string runtimes() const { return runtimes_of(plugin()); }
+
+    // The plugin whose handlers count. containerd 2 moves those of an older file to the new
+    // plugin, unless the file has any there already.
+    std::string_view plugin() const {
+        if (version() >= 3) return new_plugin;
+        const bool has_new = config.has_table(runtimes_of(new_plugin));
+        return has_new && installed_major_version() >= 2 ? new_plugin : old_plugin;
+    }
 };
 
 // The main file and all that it imports, in the order in which containerd merges them.
@@ -53,7 +71,7 @@ std::vector<File> read_files() {
 // The settings of all handlers, with keys that start at the handler's name.
 Config merge_handlers(const std::vector<File>& files) {
     Config handlers;
-    for (const File& file : files) handlers.add_table(file.config, file.runtimes());
+    for (const File& file : files) handlers.add_table(file.config, runtimes_of(file.plugin()));
     return handlers;
 }
 
@@ -62,22 +80,14 @@ std::vector<std::string> ours_among(const Config& handlers) {
     return handlers.tables_where(".options.BinaryName", is_our_program);
 }
 
-bool is_containerd_1() {
-    const auto program = sys::find_program("containerd");
-    if (!program) return false;
-    // It prints "containerd PACKAGE VERSION COMMIT", and some builds put a "v" before VERSION.
-    const std::string output = sys::run_program(*program, {"containerd", "--version"}).output;
-    const std::vector<std::string_view> words = text::words(output);
-    return words.size() > 2 && (words[2].starts_with("1.") || words[2].starts_with("v1."));
-}
-
 // containerd 1 does not merge a plugin's settings: the last file that has any replaces them all.
 const File* replacement_of(const File& file, const std::vector<File>& files) {
     const std::string table = fmt::format("plugins.{}.", old_plugin);
     const auto last = std::find_if(files.rbegin(), files.rend(), [&](const File& each) {
         return &each == &file || each.config.has_table(table);
     });
-    return &*last != &file && file.version() < 3 && is_containerd_1() ? &*last : nullptr;
+    if (&*last == &file || file.version() >= 3) return nullptr;
+    return installed_major_version() == 1 ? &*last : nullptr;
 }
 
 // Why containerd would not offer the handlers that are written in `file`, if it would not.
@@ -91,7 +101,10 @@ std::optional<Diagnosis> find_obstacle(const File& file, const std::vector<File>
         return Diagnosis::broken("its CRI plugin is disabled, so it runs no pods",
                                  "remove that plugin from disabled_plugins in " + off->path);
     }
-    if (file.version() < 2 && !file.config.settings().empty()) {
+    // containerd 1 has one version for all files. containerd 2 takes either name in version 1.
+    const bool is_version_1 =
+        std::ranges::all_of(files, [](const File& each) { return each.version() < 2; });
+    if (is_version_1 && !file.config.settings().empty() && installed_major_version() < 2) {
         return Diagnosis::broken(
             file.path + " is in version 1 of the format, which names its plugins differently",
             "start again from 'containerd config default'");
@@ -126,13 +139,14 @@ std::string setup() {
         main_path, quoted(sys::executable_path()));
     // Every containerd since 1.3 reads this version.
     if (main.config.settings().empty()) setup += "version = 2\n";
+    const std::string_view plugin = main.plugin();
     const auto add_handler = [&](std::string_view name, std::string_view lines,
                                  std::string_view options) {
         setup += fmt::format(
             "\n[plugins.\"{0}\".containerd.runtimes.{1}]\n"
             "runtime_type = \"io.containerd.runc.v2\"\n{2}"
             "[plugins.\"{0}\".containerd.runtimes.{1}.options]\n{3}SystemdCgroup = {4}\n",
-            main.plugin(), name, lines, options, systemd);
+            plugin, name, lines, options, systemd);
     };
     const auto add_ours = [&](std::string_view name, const std::string& program) {
         add_handler(
@@ -144,26 +158,27 @@ std::string setup() {
     // Naming any handler removes containerd's built-in one.
     if (!has_runc) add_handler("runc", "", "");
     add_ours("stockade", sys::executable_path());
-    add_ours("stockade-strict", strict_link());
+    add_ours("stockade-strict", link_for("strict"));
     setup += vm_runtime_class();
-    add_ours("stockade-vm", vm_link());
+    add_ours("stockade-vm", link_for("vm"));
     return setup;
 }
 
 // What is wrong with the place of our handlers in `file`, if anything is.
 std::optional<Diagnosis> examine_file(const File& file, const std::vector<File>& files) {
-    const auto ours_under = [&](std::string_view plugin) {
+    const auto ours_under = [&](std::string_view name) {
         Config handlers;
-        handlers.add_table(file.config, runtimes_of(plugin));
+        handlers.add_table(file.config, runtimes_of(name));
         return ours_among(handlers);
     };
-    if (!ours_under(file.plugin()).empty()) return find_obstacle(file, files);
-    const auto misplaced = ours_under(file.plugin() == old_plugin ? new_plugin : old_plugin);
+    const std::string_view plugin = file.plugin();
+    if (!ours_under(plugin).empty()) return find_obstacle(file, files);
+    const auto misplaced = ours_under(plugin == old_plugin ? new_plugin : old_plugin);
     if (misplaced.empty()) return std::nullopt;
-    return Diagnosis::broken(
-        fmt::format("the handler '{}' belongs under the plugin {}, since {} has version {}",
-                    misplaced.front(), file.plugin(), file.path, file.version()),
-        "replace the handler with what 'stockade setup containerd' prints");
+    return Diagnosis::broken(fmt::format("the handler '{}' belongs under the plugin {}, as "
+                                         "containerd reads no other's handlers in {}",
+                                         misplaced.front(), plugin, file.path),
+                             "replace the handler with what 'stockade setup containerd' prints");
 }
 
 std::vector<Diagnosis> examine() {

@@ -51,8 +51,9 @@ std::string setup() {
             name, quoted(program), quoted(conmon));
     };
     return fmt::format("# Save as {}, and restart CRI-O.\n", our_file) +
-           handler("stockade", sys::executable_path()) + handler("stockade-strict", strict_link()) +
-           std::string(vm_runtime_class()) + handler("stockade-vm", vm_link());
+           handler("stockade", sys::executable_path()) +
+           handler("stockade-strict", link_for("strict")) + std::string(vm_runtime_class()) +
+           handler("stockade-vm", link_for("vm"));
 }
 
 std::vector<Diagnosis> examine() {

@@ -52,7 +52,7 @@ std::string docker_setup() {
         out.field("default-runtime", "stockade");
         out.key("runtimes").object([&] {
             out.key("stockade").object([&] { out.field("path", sys::executable_path()); });
-            out.key("stockade-strict").object([&] { out.field("path", strict_link()); });
+            out.key("stockade-strict").object([&] { out.field("path", link_for("strict")); });
         });
     });
     return out.line();

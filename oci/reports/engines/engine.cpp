@@ -15,8 +15,8 @@ std::string quoted(const std::string& text) {
     return json::Writer().value(text).text();
 }
 
-std::string vm_link() {
-    return sys::join_path(sys::parent_of(sys::executable_path()), "stockade.vm");
+std::string link_for(const std::string& name) {
+    return sys::join_path(sys::parent_of(sys::executable_path()), "stockade." + name);
 }
 
 std::string_view vm_runtime_class() {
@@ -29,10 +29,6 @@ std::string_view vm_runtime_class() {
 #   handler: stockade-vm
 #   overhead: {podFixed: {cpu: 100m, memory: 256Mi}}
 )";
-}
-
-std::string strict_link() {
-    return sys::join_path(sys::parent_of(sys::executable_path()), "stockade.strict");
 }
 
 bool is_our_program(const std::string& path) {

@@ -22,11 +22,9 @@ extern const Engine podman, containerd, docker, buildkit, cri_o;
 
 // A string in JSON's syntax, which is also TOML's and systemd's.
 std::string quoted(const std::string& text);
-// The link beside this program under whose name it reads strict.json.
-std::string strict_link();
-// The same for vm.json.
-std::string vm_link();
-// Comment lines with the RuntimeClass of that handler, which is of no use without its overhead.
+// The link beside this program under whose name it reads the operator config NAME.json.
+std::string link_for(const std::string& name);
+// Comment lines with the RuntimeClass of stockade-vm, whose pods need the overhead that it sets.
 std::string_view vm_runtime_class();
 bool is_our_program(const std::string& path);
 // `program` is a path, or a name to look for in PATH.

@@ -28,7 +28,7 @@ runtime_supports_nocgroup = ["stockade", "stockade-strict", "crun", "krun"]
 stockade = [{}]
 stockade-strict = [{}]
 )",
-        quoted(sys::executable_path()), quoted(strict_link()));
+        quoted(sys::executable_path()), quoted(link_for("strict")));
 }
 
 Config read_config() {
