@@ -11,7 +11,9 @@
 #include "runtime/sys/child_task.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/id_maps.hpp"
+#include "runtime/sys/process.hpp"
 #include "runtime/sys/self.hpp"
+#include "runtime/sys/text.hpp"
 
 namespace stockade::oci {
 namespace {
@@ -104,15 +106,25 @@ InspectedLayer examine(const Inspected& subject) {
             }};
 }
 
+// Without arguments the companion only prints its usage, unless the loader cannot start it.
+void try_companion() {
+    constexpr int loader_failed = 127;
+    const std::string name = "stockade-snapshot";
+    const sys::Outcome outcome = sys::run_program(sys::companion_path(name), {name});
+    if (sys::exit_code(outcome.wait_status) == loader_failed) {
+        throw Error("{}", text::trim(outcome.output));
+    }
+}
+
 Diagnosis try_snapshots(const Settings& settings) {
     const auto config = current_config(settings);
     if (!snapshot::Settings::read(config).enabled)
         return Diagnosis::missing("not granted", snapshot::grant_advice(config));
     try {
-        sys::companion_path("stockade-snapshot");
+        try_companion();
     } catch (const Error& error) {
-        return Diagnosis::missing(error.what(),
-                                  "install it beside stockade, for export and import");
+        return Diagnosis::missing(
+            error.what(), "install it and its libraries, for export, import and registries");
     }
     try {
         const snapshot::Store store(snapshot::granted_store(config, ""));
