@@ -12,7 +12,7 @@ import pytest
 from conformance.support import engines
 from conformance.support import internet as net
 from conformance.support.engines import BUSYBOX, Ctr, Podman
-from conformance.support.shell import Result, Word, daemon, run, wait_for
+from conformance.support.shell import Result, run, wait_for
 
 KEY = "io.stockade.egress"
 PATH = f"PATH={engines.SEARCH_PATH}"
@@ -167,21 +167,11 @@ def test_a_floor_covers_dockers_own_resolver(internet: net.Internet, docker: Pat
                                              busybox_layer: Path, operator_config: Configure,
                                              tmp_path: Path) -> None:
     """Docker wires the namespace after create, and forwards DNS from 127.0.0.11."""
-    (tmp_path / "daemon.json").write_text(run(runtime, "setup", "docker").stdout)
-    client = engines.Client("env", "-i", docker / "usr/bin/docker")
-    server: list[Word] = [
-        docker / "usr/sbin/dockerd", "--config-file", tmp_path / "daemon.json", "--containerd",
-        engines.CONTAINERD_SOCKET, "--iptables=false", "--oom-score-adjust=0"]
-
     def fetch(host: str) -> str:
         return client("run", "--rm", "--network=own", BUSYBOX, "sh", "-ec",
                       f"grep -q 127.0.0.11 /etc/resolv.conf; wget -qO- {host} || true").stdout
 
-    with engines.containerd(tmp_path), daemon(
-            tmp_path / "dockerd.log", server,
-            lambda: client("version", check=False).returncode == 0,
-            {"PATH": f"{docker}/usr/bin:{engines.SEARCH_PATH}"}):
-        client("import", "-c", "ENV PATH=/bin", busybox_layer, BUSYBOX)
+    with engines.dockerd(docker, runtime, tmp_path, busybox_layer) as client:
         client("network", "create", "own")
         assert fetch("other.example.net").startswith("other.")
         operator_config({"floor": {"egress": "api.example.com"}})

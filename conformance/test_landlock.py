@@ -149,7 +149,7 @@ def test_a_rule_on_a_file_of_the_image_survives_its_copy_up(any_podman: Podman) 
     assert any_podman("exec", "box", "tail", "-n1", "/etc/group").stdout == "added:x:99:\n"
 
 
-def test_the_manual_s_first_example(podman: Podman, debian_image: str) -> None:
+def test_the_manuals_first_example(podman: Podman, debian_image: str) -> None:
     policy = "rx:/usr ro:/etc rw:/tmp connect:443" + (" mode=best-effort" if IN_LANE else "")
     result = podman.run("--annotation", f"{KEY}={policy}", debian_image, "sh", "-c",
                         "echo fine >/tmp/a && cat /tmp/a; ls /root", check=False)

@@ -1,4 +1,4 @@
-"""Podman options that lean on what runc or crun does beyond the spec."""
+"""Podman options that rely on what runc or crun does beyond the spec."""
 
 import os
 from collections.abc import Iterator

@@ -1,17 +1,20 @@
 """What the first release made under Podman works after its programs are replaced by this build."""
 
 import json
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pytest
 
+from conformance.support import images
 from conformance.support import internet as net
 from conformance.support.busybox import LOOP
 from conformance.support.engines import BUSYBOX, MEMORY_LIMIT, Podman
 from conformance.support.shell import run, wait_for
 
+PROJECT = Path(__file__).resolve().parent.parent
 SECRET = "the-real-token"
 EVERY_ANNOTATION = {"landlock": "abi=2 rx:/bin ro:/etc ro:/proc ro:/dev rw:/tmp",
                     "jail": "hardened", "egress": "api.example.com secret=token", "snapshot": "on"}
@@ -20,10 +23,11 @@ EVERY_ANNOTATION = {"landlock": "abi=2 rx:/bin ro:/etc ro:/proc ro:/dev rw:/tmp"
 class Install:
     """A folder of programs that Podman uses. It starts out with those of the release."""
 
-    def __init__(self, folder: Path, release: Path, current: Path, layer: Path) -> None:
+    def __init__(self, folder: Path, release: Path, current: Path, layer: Path,
+                 rootless: bool = False) -> None:
         self.folder, self.current = folder, current
         shutil.copytree(release / "bin", folder)
-        self.podman = Podman(folder / "stockade")
+        self.podman = Podman(folder / "stockade", rootless)
         self.podman.load(layer, BUSYBOX)
         self.stockade = self.podman.runtime
 
@@ -59,6 +63,26 @@ def fetch(host: str) -> str:
     return f"wget -qO- http://{host}/"
 
 
+def fields(value: object, path: str = "") -> set[str]:
+    """The path and type of each value in a document. An element with a name goes by that name."""
+    if isinstance(value, dict):
+        return {each for key in value for each in fields(value[key], f"{path}.{key}")}
+    if isinstance(value, list):
+        return {each for element in value for each in fields(
+            element, f"{path}[{element.get('name', '') if isinstance(element, dict) else ''}]")}
+    return {f"{path}: {type(value).__name__}"}
+
+
+def flags_by_command(program: Path, *command: str) -> dict[str, set[str]]:
+    """What `--help` lists, for a command and all below it."""
+    before, _, flags = run(program, *command, "--help").stdout.partition("\nFlags:\n")
+    listed = re.findall(r"^  (?:(-\w), | {4})(--[\w-]+)", flags, re.M)
+    found = {" ".join(command): {each for pair in listed for each in pair if each}}
+    for name in re.findall(r"^  (\S+)", before.partition("\nCommands:\n")[2], re.M):
+        found |= flags_by_command(program, *command, name)
+    return found
+
+
 @pytest.fixture(scope="module")
 def internet(scratch: Path) -> Iterator[net.Internet]:
     with net.Internet(scratch / "upgrade-internet") as world:
@@ -80,6 +104,51 @@ def install(internet: net.Internet, release: Path, runtime: Path, busybox_layer:
     assert made.stockade("list", "--quiet").stdout == ""
     wait_for("the companions to exit",
              lambda: run("pgrep", "-f", made.folder, check=False).returncode == 1)
+
+
+def test_every_flag_stays_and_the_manual_lists_the_new_ones(release: Path, runtime: Path) -> None:
+    old, new = flags_by_command(release / "bin/stockade"), flags_by_command(runtime)
+    assert {"-d", "--detach"} <= old["run"] and "--uidmap" in old["snapshot import"]
+    for command, flags in old.items():
+        assert flags <= new[command], command
+    rows = (PROJECT / "docs/compatibility.md").read_text().partition("\n## New since")[2]
+    for command, flags in new.items():
+        added = {flag for flag in flags - old.get(command, set()) if flag.startswith("--")}
+        said = "".join(row for row in rows.splitlines() if f"`{command or 'stockade'}`" in row)
+        assert command in old or said, command
+        assert [flag for flag in added if f"`{flag}`" not in said] == [], command
+
+
+def test_every_field_of_the_output_stays(install: Install) -> None:
+    container = install.start("c", **EVERY_ANNOTATION)
+    install.output("c", f"{fetch('api.example.com')}; {fetch('other.example.net')}")
+    wait_for("the log's lines", lambda: len(install.egress_log(container)) == 2)
+    install.stockade("snapshot", "save", container, "s")
+
+    def printed() -> set[str]:
+        found: set[str] = set()
+        for command in (f"state {container}", f"events --stats {container}", "features",
+                        "list -f json", f"inspect -f json {container}", "doctor -f json",
+                        "snapshot list -f json", "snapshot inspect -f json s",
+                        "snapshot diff -f json s", "snapshot gc -f json"):
+            output = install.stockade(*command.split(), check=False).stdout
+            found |= fields(json.loads(output), command)
+        return found
+
+    log = install.stockade("egress", "log", "--format=json", container).stdout.splitlines()
+    before = printed()
+    install.upgrade()
+    assert before - printed() == set()
+    now = install.stockade("egress", "log", "--format=json", container).stdout.splitlines()
+    assert all(json.loads(old).items() <= json.loads(new).items()
+               for old, new in zip(log, now, strict=True))
+
+
+def test_the_releases_user_of_the_library_still_compiles(release: Path) -> None:
+    commit = re.findall(r"^commit=(\w+)", (images.SCRIPTS / "release.sh").read_text(), re.M)[0]
+    source = run("git", "-C", PROJECT, "show", f"{commit}:tests/library/driver.cpp").stdout
+    run("c++", "-std=c++20", "-fsyntax-only", f"-I{PROJECT}/runtime/library/include", "-xc++", "-",
+        input=source)
 
 
 def test_a_running_container_with_every_annotation(install: Install) -> None:
@@ -137,6 +206,35 @@ def test_a_created_container_is_started_updated_and_killed(install: Install) -> 
     assert install.output("annotated", fetch("api.example.com")).startswith("api.")
     podman("kill", "plain", "annotated")
     assert podman("wait", "plain", "annotated").stdout.split() == ["137", "137"]
+
+
+def test_a_container_keeps_the_floor_that_the_release_saved(
+        install: Install, operator_config: Callable[..., Path], tmp_path: Path) -> None:
+    floor = {key: EVERY_ANNOTATION[key] for key in ("landlock", "jail")}
+    operator_config({"logDir": str(tmp_path / "logs"),
+                     "floor": {**floor, "egress": "api.example.com"}})
+    install.start("c")
+    install.upgrade()
+    operator_config({})
+    assert install.output("c", "grep NoNewPrivs /proc/self/status") == "NoNewPrivs:\t1\n"
+    assert "Permission denied" in install.output("c", "ls /root")
+    assert install.output("c", fetch("api.example.com")).startswith("api.")
+    assert "bad address" in install.output("c", fetch("other.example.net"))
+
+
+def test_a_rootless_container(release: Path, runtime: Path, busybox_layer: Path,
+                              tmp_path: Path) -> None:
+    install = Install(tmp_path / "bin", release, runtime, busybox_layer, rootless=True)
+    try:
+        install.start("c", jail="hardened", landlock=EVERY_ANNOTATION["landlock"])
+        install.upgrade()
+        assert install.output("c", "grep NoNewPrivs /proc/self/status") == "NoNewPrivs:\t1\n"
+        assert "Permission denied" in install.output("c", "ls /root")
+        install.podman("kill", "c")
+        assert install.podman("wait", "c").stdout == "137\n"
+    finally:
+        install.podman.remove_all()
+    assert install.stockade("list", "--quiet").stdout == ""
 
 
 @pytest.mark.parametrize("annotations", [{}, {"egress": EVERY_ANNOTATION["egress"]}],

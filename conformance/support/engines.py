@@ -168,6 +168,21 @@ def containerd(folder: Path, config: str = "", disabled: Sequence[str] = ("grpc.
         yield
 
 
+@contextlib.contextmanager
+def dockerd(docker: Path, runtime: Path, folder: Path, layer: Path) -> Iterator[Client]:
+    """Runs the Docker that is unpacked in `docker`, as `setup` configures it, with one image."""
+    (folder / "daemon.json").write_text(run(runtime, "setup", "docker").stdout)
+    client = Client("env", "-i", docker / "usr/bin/docker")
+    server: list[Word] = [docker / "usr/sbin/dockerd", "--config-file", folder / "daemon.json",
+                          "--containerd", CONTAINERD_SOCKET, "--iptables=false",
+                          "--oom-score-adjust=0"]
+    with containerd(folder), daemon(
+            folder / "dockerd.log", server, lambda: client("version", check=False).returncode == 0,
+            {"PATH": f"{docker}/usr/bin:{SEARCH_PATH}"}):
+        client("import", "-c", "ENV PATH=/bin", layer, BUSYBOX)
+        yield client
+
+
 def containerd_with(config: Path, folder: Path,
                     path: str) -> contextlib.AbstractContextManager[None]:
     """The first containerd in `path`, with that file as all of its configuration."""
