@@ -9,7 +9,7 @@ namespace stockade::hooks {
 struct Hook {
     std::string path;
     std::vector<std::string> args;                // With argv[0]; empty stands for `path` alone.
-    std::optional<std::vector<std::string>> env;  // Absent: the stage's default environment.
+    std::optional<std::vector<std::string>> env;  // If absent, the stage's default.
     std::optional<int> timeout_seconds;
 };
 

@@ -12,7 +12,7 @@
 namespace stockade::hooks {
 namespace {
 
-// 0 if none is pending.
+// Returns the number of a pending signal, or 0.
 int take_signal(FdRef signals) {
     signalfd_siginfo received{};
     const ssize_t size = ::read(signals.get(), &received, sizeof received);

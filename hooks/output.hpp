@@ -19,7 +19,8 @@ public:
     // The descriptor to give to the hook. Our copy must be closed, or the pipe never ends.
     Fd take_writer() { return std::move(writer_); }
 
-    // While the hook runs, call read_some() whenever this is readable. It may be empty.
+    // While the hook runs, call read_some() whenever this is readable. It is empty for a memory
+    // file, and once the pipe has ended.
     FdRef pipe() const { return pipe_; }
     void read_some();
 

@@ -9,11 +9,12 @@
 
 namespace stockade::hooks {
 
+// What the hooks of one stage have in common.
 struct Occasion {
     std::string_view stage;  // As config.json names it.
     std::string state;       // For each hook's standard input.
-    std::string directory;   // Where the hooks start; empty: where we are.
-    std::optional<std::vector<std::string>> default_env;  // Absent: ours.
+    std::string directory;   // Where the hooks start. If empty, in our directory.
+    std::optional<std::vector<std::string>> default_env;  // If absent, they inherit ours.
     FdRef container;            // A pidfd. If that process ends, the hook is killed.
     bool in_container = false;  // We are the container's process, so no signal interrupts a hook.
 };

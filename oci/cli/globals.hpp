@@ -11,9 +11,10 @@ inline constexpr std::string_view overview =
     "Engines call it as they call runc. 'stockade setup' prints their configuration,\n"
     "and 'stockade doctor' checks the host.\n"
     "\n"
-    "The annotations io.stockade.jail, io.stockade.landlock, io.stockade.egress and\n"
-    "io.stockade.snapshot add to a container. The operator's floors and grants are in\n"
-    "/etc/stockade/config.json, or a user's in ~/.config/stockade/config.json.\n"
+    "The annotations io.stockade.jail, io.stockade.landlock, io.stockade.egress,\n"
+    "io.stockade.snapshot and io.stockade.vm add to a container. The operator's floors\n"
+    "and grants are in /etc/stockade/config.json, or a user's in\n"
+    "~/.config/stockade/config.json.\n"
     "\n"
     "The flags below come before the command.";
 

@@ -58,7 +58,7 @@ Diagnosis try_seccomp(const Settings&) {
     return Diagnosis::broken(failure, "boot a kernel with CONFIG_SECCOMP_FILTER");
 }
 
-// We can make a cgroup below our own, or get one from the user's service manager.
+// A container's cgroup goes below our own, or comes from the user's service manager.
 Diagnosis try_cgroups(const Settings&) {
     const std::vector<cgroup::Hierarchy> hierarchies = cgroup::find_hierarchies();
     if (hierarchies.empty()) {
@@ -82,13 +82,12 @@ Diagnosis try_cgroups(const Settings&) {
     }
     const std::string manager = fmt::format("{0}/user.slice/user-{1}.slice/user@{1}.service",
                                             cgroup::standard_mount, ::getuid());
-    const std::string folder = cgroup::may_create(manager + "/stockade") ? manager
-                               : ours ? cgroup::own_directory(hierarchies.front())
-                                      : "";
-    if (folder.empty()) {
+    const bool has_manager = cgroup::may_create(manager + "/stockade");
+    if (!has_manager && !ours) {
         return Diagnosis::missing("v2 with no delegation, so rootless containers get no limits",
                                   "sudo loginctl enable-linger " + user_name());
     }
+    const std::string folder = has_manager ? manager : cgroup::own_directory(hierarchies.front());
     const std::string controllers = sys::read_file(FdRef::cwd(), folder + "/cgroup.controllers");
     const auto names = text::words(controllers);
     const std::string detail =

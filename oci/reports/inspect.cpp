@@ -138,7 +138,7 @@ void examine(const Examiner& examiner, const Inspected& subject, Inspection& ins
     try {
         layer = examiner.examine(subject);
     } catch (const Error& error) {
-        // A process can hide from its own user. What cannot be seen is not claimed.
+        // An undumpable process is closed even to its own user, so the layer may be unknown.
         layer.detail = fmt::format("unknown: {}", error.what());
     }
     layer.name = examiner.name;

@@ -78,7 +78,7 @@ void check_mount_options(const bundle::Spec& spec, const PlanOptions& options, F
 // driver.
 void check_resources(const cgroup::Resources& resources, const std::string& source,
                      Findings& findings) {
-    // A value that was refused has been decoded as another, which would only mislead.
+    // A refused value was decoded as zero, so a further problem with it would be misleading.
     const std::string prefix = source + ": linux.resources";
     const auto is_ours = [&](const std::string& line) { return line.starts_with(prefix); };
     if (std::ranges::any_of(findings.problems, is_ours)) return;

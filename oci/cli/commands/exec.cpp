@@ -50,7 +50,7 @@ void change_user(const Arguments& arguments, bundle::User& user) {
     }
 }
 
-// The inheritable set is never filled in, so an ambient one is added only where it already is.
+// It never becomes inheritable here, and the kernel lets it be ambient only if it is that already.
 void add_capability(const std::string& name, bundle::Capabilities& sets) {
     sets.bounding.push_back(name);
     sets.effective.push_back(name);

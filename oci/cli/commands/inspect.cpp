@@ -44,7 +44,7 @@ std::string inspection_table(const std::string& id, const oci::Inspection& inspe
     return shown;
 }
 
-// Unlike the commands that change something, this one takes the start of any id.
+// Unlike the other commands, this one takes the start of any id, and not only of an engine's.
 std::string full_id(const oci::Settings& settings, const std::string& given) {
     if (oci::Folder::find(settings.root, given)) return given;
     constexpr size_t short_id = 12;

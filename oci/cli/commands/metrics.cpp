@@ -16,7 +16,7 @@ namespace {
 
 using egress::Counters;
 
-// What cannot be read hides nothing else. It is a warning, and is counted.
+// A part that cannot be measured is a warning, and is counted. The rest is still measured.
 class Failures {
 public:
     template <class Action>

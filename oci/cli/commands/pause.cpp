@@ -23,7 +23,7 @@ extern constexpr Command pause_command{
     .operands = "ID",
     .details =
         "Returns once all have stopped. They keep their memory and get no signal.\n"
-        "'stockade resume' lets them go on. It takes a container that has a cgroup.",
+        "'stockade resume' lets them go on. The container must have a cgroup.",
     .min_operands = 1,
     .max_operands = 1,
     .runc_log_format = true,
