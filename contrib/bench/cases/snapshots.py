@@ -2,6 +2,7 @@
 
 import json
 import os
+import statistics
 import tarfile
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ from contrib.bench.harness import Bench, spawn, stopwatch
 
 ANNOTATION = "io.stockade.snapshot"
 FILE_COUNTS = 10_000, 100_000
+COMMAND_ROUNDS = 3  # One round depends too much on what else the disk is doing.
 
 
 def measure(bench: Bench) -> None:
@@ -129,16 +131,24 @@ def _fill(podman: Podman, name: str, count: int, *flags: str) -> str:
 
 
 def _commands(bench: Bench, podman: Podman, folder: Path, count: int) -> None:
+    rounds = [_time_commands(bench, podman, folder, count) for _ in range(COMMAND_ROUNDS)]
+    for index, unit in enumerate(("ms", "ms of CPU")):
+        bench.record(f"{count:,} files of 1 KiB", unit,
+                     {name: statistics.median(each[name][index] for each in rounds)
+                      for name in rounds[0]})
+
+
+def _time_commands(bench: Bench, podman: Podman, folder: Path,
+                   count: int) -> dict[str, tuple[float, float]]:
     ours = Client(bench.ours.path, "snapshot")
     plain = _fill(podman, "plain", count)
     managed = _fill(podman, "managed", count, f"--annotation={ANNOTATION}=on")
     archive = folder / "layer.tar"
-    walls: dict[str, float] = {}
-    cpus: dict[str, float] = {}
+    times = {}
 
     def timed(name: str, client: Client, *words: Word) -> None:
         os.sync()
-        walls[name], cpus[name] = stopwatch(partial(client, *words))
+        times[name] = stopwatch(partial(client, *words))
 
     timed("podman commit", podman, "commit", "-q", "plain", "localhost/committed")
     timed("save, no annotation", ours, "save", plain, "plain")
@@ -154,5 +164,5 @@ def _commands(bench: Bench, podman: Podman, folder: Path, count: int) -> None:
     ours("gc")
     ours("rm", "imported")
     timed("gc", ours, "gc")
-    bench.record(f"{count:,} files of 1 KiB", "ms", walls)
-    bench.record(f"{count:,} files of 1 KiB", "ms of CPU", cpus)
+    archive.unlink()
+    return times
