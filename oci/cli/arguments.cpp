@@ -17,9 +17,7 @@ const Flag* find_flag(std::string_view name, std::span<const Flag> flags) {
 }
 
 std::string switch_value(const Flag& flag, std::string_view written) {
-    const std::string word = text::lower(written);
-    if (word == "true" || word == "t" || word == "1") return "true";
-    if (word == "false" || word == "f" || word == "0") return "false";
+    if (const auto truth = parse_truth(written)) return *truth ? "true" : "false";
     throw Error("--{}: expected true or false, found '{}'", flag.name, written);
 }
 
@@ -33,6 +31,13 @@ std::string switch_value(const Flag& flag, std::string_view written) {
 }
 
 }  // namespace
+
+std::optional<bool> parse_truth(std::string_view written) {
+    const std::string word = text::lower(written);
+    if (word == "true" || word == "t" || word == "1") return true;
+    if (word == "false" || word == "f" || word == "0") return false;
+    return std::nullopt;
+}
 
 Arguments::Arguments(std::span<const std::string> words, std::span<const Flag> flags,
                      int flags_end_after) {

@@ -19,6 +19,9 @@ struct Flag {
     std::string_view help;    // Empty hides the flag.
 };
 
+// Go's spellings of true and false, such as "1" and "F".
+std::optional<bool> parse_truth(std::string_view written);
+
 // A command line in the syntax of Go's flag package, which is what engines write for runc: one
 // dash or two, "--flag value" or "--flag=value", "--switch=false", and repeats.
 class Arguments {

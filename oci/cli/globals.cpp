@@ -29,6 +29,13 @@ oci::Settings::CgroupManager cgroup_manager(const Arguments& globals) {
     return name == "systemd" ? systemd : cgroupfs;
 }
 
+bool is_rootless(const Arguments& globals, bool host_root) {
+    const std::string when = globals.value("rootless").value_or("");
+    if (when.empty() || text::lower(when) == "auto") return !host_root;
+    if (const auto truth = parse_truth(when)) return *truth;
+    throw Error("--rootless: '{}' is not one of auto, true, false", when);
+}
+
 // Podman passes no --root and little environment, so this depends on XDG_RUNTIME_DIR alone.
 std::string default_root(bool host_root) {
     const std::string runtime_dir = host_root ? "" : sys::environment("XDG_RUNTIME_DIR");
@@ -56,13 +63,14 @@ void configure_log(const Arguments& globals, bool runc_format) {
 
 oci::Settings read_settings(const Arguments& globals, const std::string& program) {
     const bool host_root = sys::is_host_root();
-    const std::string rootless = globals.choice("rootless", {"auto", "true", "false"});
     std::string root = globals.value("root").value_or("");
-    if (root.empty()) root = default_root(host_root);
+    const bool root_is_default = root.empty();
+    if (root_is_default) root = default_root(host_root);
     if (!root.starts_with('/')) root = sys::join_path(sys::real_path("."), root);
     return {.root = std::move(root),
+            .root_is_default = root_is_default,
             .cgroup_manager = cgroup_manager(globals),
-            .rootless = rootless == "auto" ? !host_root : rootless == "true",
+            .rootless = is_rootless(globals, host_root),
             .has_log_file = !globals.value("log").value_or("").empty(),
             .invoked_as = sys::base_name(program),
             .operator_config = globals.value("operator-config").value_or(""),

@@ -13,7 +13,6 @@
 namespace stockade::cli {
 namespace {
 
-// The command that the first of `words` names.
 const Command& find_command(const Command& parent, const std::string& path,
                             const std::string& name) {
     const auto found = std::ranges::find(parent.subcommands, name, &Command::name);
@@ -79,7 +78,7 @@ int dispatch(int argc, char** argv, int& failure_status) {
                       .subcommands = all_commands()};
     const Arguments globals(words, top.flags, 1);
     if (globals.is_on("version")) {
-        // Docker takes the last line that holds the word "version".
+        // Docker takes the last line that contains the word "version".
         sys::print(fmt::format("stockade version {}\ncommit: {}\nspec: {}\n", oci::version(),
                                oci::commit(), oci::spec_version));
         return 0;
@@ -110,7 +109,6 @@ int dispatch(int argc, char** argv, int& failure_status) {
     // A caller that ignores SIGCHLD would have the kernel reap our children for us.
     std::signal(SIGCHLD, SIG_DFL);
     oci::Settings settings = read_settings(globals, argv[0]);
-    settings.root_is_default = globals.value("root").value_or("").empty();
     if (selection.command->finds_container) locate_container(settings, *arguments);
     return selection.command->run(settings, *arguments);
 }

@@ -288,3 +288,9 @@ def test_each_command_has_help(runtime, command):
 def test_unknown_commands_and_flags_are_refused(runtime):
     runtime.refuses("crate", "--help", saying="create")
     runtime.refuses("delete", "--froce", "x", saying="force")
+
+
+def test_rootless_takes_each_spelling_that_runc_does(runtime):
+    for when in "", "Auto", "1", "TRUE", "f":
+        runtime(f"--rootless={when}", "list")
+    runtime.refuses("--rootless=yes", "list", saying="not one of auto, true, false")
