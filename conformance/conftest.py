@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from conformance.support import busybox, engines, images, sandbox, skips
-from conformance.support.engines import BUSYBOX, DEBIAN, Ctr, Podman
-from conformance.support.shell import IN_LANE, run
+from conformance.support.engines import BUSYBOX, DEBIAN, Client, Ctr, Podman
+from conformance.support.shell import IN_LANE, daemon, run
 
 PROJECT = Path(__file__).resolve().parent.parent
 # Each has a script in images/, and a fixture.
@@ -209,3 +209,16 @@ def ctr(ctr_daemon: None, runtime: Path, busybox_layer: Path, tmp_path: Path) ->
     client.load(busybox_layer, BUSYBOX, tmp_path)
     yield client
     client.remove_all()
+
+
+@pytest.fixture(scope="module")
+def dockerd(docker: Path, runtime: Path, scratch: Path, busybox_layer: Path) -> Iterator[Client]:
+    (scratch / "daemon.json").write_text(run(runtime, "setup", "docker").stdout)
+    client = Client("env", "-i", docker / "usr/bin/docker")
+    server = [docker / "usr/sbin/dockerd", "--config-file", scratch / "daemon.json",
+              "--containerd", engines.CONTAINERD_SOCKET, "--iptables=false", "--oom-score-adjust=0"]
+    with engines.containerd(scratch), daemon(
+            scratch / "dockerd.log", server, lambda: client("version", check=False).returncode == 0,
+            {"PATH": f"{docker}/usr/bin:{docker}/usr/sbin:{engines.SEARCH_PATH}"}):
+        client("import", "-c", "ENV PATH=/bin", busybox_layer, BUSYBOX)
+        yield client

@@ -1,7 +1,7 @@
 """Everyday work under Docker, configured by the output of `stockade setup docker` alone."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import pytest
@@ -9,20 +9,7 @@ import pytest
 from conformance.support import engines
 from conformance.support.busybox import LOOP
 from conformance.support.engines import BUSYBOX, Client
-from conformance.support.shell import Terminal, daemon, run, wait_for
-
-
-@pytest.fixture(scope="module")
-def dockerd(docker: Path, runtime: Path, scratch: Path, busybox_layer: Path) -> Iterator[Client]:
-    (scratch / "daemon.json").write_text(run(runtime, "setup", "docker").stdout)
-    client = Client("env", "-i", docker / "usr/bin/docker")
-    server = [docker / "usr/sbin/dockerd", "--config-file", scratch / "daemon.json",
-              "--containerd", engines.CONTAINERD_SOCKET, "--iptables=false", "--oom-score-adjust=0"]
-    with engines.containerd(scratch), daemon(
-            scratch / "dockerd.log", server, lambda: client("version", check=False).returncode == 0,
-            {"PATH": f"{docker}/usr/bin:{engines.SEARCH_PATH}"}):
-        client("import", "-c", "ENV PATH=/bin", busybox_layer, BUSYBOX)
-        yield client
+from conformance.support.shell import Terminal, wait_for
 
 
 def test_a_container_from_run_to_removal(dockerd: Client, runtime: Path) -> None:

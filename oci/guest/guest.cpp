@@ -16,6 +16,7 @@
 #include "runtime/sys/text.hpp"
 #include "runtime/vm/guest/agent.hpp"
 #include "runtime/vm/guest/system.hpp"
+#include "runtime/vm/ids.hpp"
 #include "runtime/vm/image.hpp"
 
 namespace stockade::oci {
@@ -63,12 +64,23 @@ void create_container(const Request& request) {
     const Fd bundle = sys::open_directory(FdRef::cwd(), bundle_folder);
     sys::create_file(bundle, file::config, root["config"].view());
     sys::create_file(FdRef::cwd(), settings.operator_config, root["operatorConfig"].view());
+    const json::Node maps = root["idMaps"];
+    if (maps) {
+        in_context("vm: the guest's user namespace", [&] {
+            vm::guest::mirror_user_namespace({vm::parse_id_map(maps["uid_map"].view()),
+                                              vm::parse_id_map(maps["gid_map"].view())});
+        });
+    }
     create(settings, {.id = root["id"].string(),
                       .bundle = bundle_folder,
                       .no_new_keyring = !root["keyring"].boolean(),
                       .handover = handover_of(request),
                       .finish_plan = [&](jail::Plan& plan) {
                           allow_reading(root["addedFiles"].strings(), plan);
+                          if (!maps) return;
+                          for (const jail::Device& device : plan.root.value().devices) {
+                              vm::guest::provide_device(device.mode, device.number);
+                          }
                       }});
 }
 
@@ -104,18 +116,18 @@ void exec_process(const Request& request) {
           .handover = handover_of(request)});
 }
 
-std::string describe_layers() {
-    std::string lines;
+void report_layers(const Request& request) {
+    constexpr size_t longest = 900;
     for (const InspectedLayer& layer : inspect(the_container(Access::look)).layers) {
         const auto is_of_host = [&](const Extension* each) {
             return !each->applies_in_guest && each->inspect.name != nullptr &&
                    layer.name == each->inspect.name;
         };
         if (layer.name == "label" || std::ranges::any_of(all_extensions(), is_of_host)) continue;
-        lines += fmt::format("{}\t{}\t{}\n", layer.name, layer.in_force ? "yes" : "no",
-                             text::printable(layer.detail));
+        const vm::GuestLayer reported{layer.name, layer.in_force,
+                                      std::string_view(layer.detail).substr(0, longest)};
+        sys::write_all(request.answers, reported.encode(), "an answer");
     }
-    return lines;
 }
 
 // Nothing once the process has ended.
@@ -133,9 +145,12 @@ std::string status_word(std::string_view status, std::string_view label, size_t 
     return std::string(index < words.size() ? words[index] : "0");
 }
 
-// The PIDs are those of the container's namespace.
-std::string list_for_host() {
-    std::string lines;
+// The table of `ps`, with the PIDs of the container's namespace.
+std::string describe_own_processes() {
+    std::vector<std::vector<std::string>> rows{{"UID", "PID", "PPID", "STATE", "CMD"}};
+    // No row takes more than this besides its command.
+    constexpr size_t other_cells = 48;
+    size_t size = other_cells;
     for (const pid_t number : list_processes(the_container(Access::look))) {
         const std::string pid = std::to_string(number);
         const auto status = read_process_file(pid, "status");
@@ -145,18 +160,17 @@ std::string list_for_host() {
         const std::string parent =
             read_process_file(status_word(*status, "PPid:", 0), "status").value_or("");
         constexpr size_t longest = 200;
-        const std::string line =
-            fmt::format("{}\t{}\t{}\t{}\t{}\n", status_word(*status, "Uid:", 1),
-                        status_word(*status, "NSpid:", 1), status_word(parent, "NSpid:", 1),
-                        status_word(*status, "State:", 0),
-                        text::printable(text::trim(command->substr(0, longest))));
-        if (lines.size() + line.size() > vm::max_guest_payload) {
+        std::string shown = text::printable(text::trim(command->substr(0, longest)));
+        size += other_cells + shown.size();
+        if (size > vm::max_guest_payload) {
             log::warn("the guest has more processes than fit into the list");
             break;
         }
-        lines += line;
+        rows.push_back({status_word(*status, "Uid:", 1), status_word(*status, "NSpid:", 1),
+                        status_word(parent, "NSpid:", 1), status_word(*status, "State:", 0),
+                        std::move(shown)});
     }
-    return lines;
+    return text::table(rows);
 }
 
 std::string perform(const Request& request) {
@@ -181,9 +195,10 @@ std::string perform(const Request& request) {
                    bundle::decode_resources(request.payload, "update"), {});
             break;
         case Operation::inspect:
-            return describe_layers();
+            report_layers(request);
+            break;
         case Operation::list:
-            return list_for_host();
+            return describe_own_processes();
     }
     return {};
 }

@@ -6,6 +6,7 @@
 #include "runtime/sys/process.hpp"
 #include "runtime/sys/socket.hpp"
 #include "runtime/sys/text.hpp"
+#include "runtime/vm/poller.hpp"
 
 namespace stockade::vm {
 
@@ -30,19 +31,21 @@ std::optional<Frame> Control::receive() const {
     return decode({room.data(), sys::receive_message(socket_, room).size}, max_guest_payload);
 }
 
-std::string Control::await_reply(int timeout_ms) const {
-    for (;;) {
-        if (!sys::await_readable(socket_, timeout_ms)) {
-            throw Error("vm: the guest did not answer in {} s", timeout_ms / 1000);
+std::string Control::await_reply(int timeout_ms,
+                                 const std::function<void(const GuestLayer&)>& on_layer) const {
+    for (const Deadline deadline(timeout_ms);;) {
+        if (deadline.left_ms() == 0 || !sys::await_readable(socket_, deadline.left_ms())) {
+            throw Error("vm: the guest did not answer in {} s", deadline.seconds());
         }
         const auto frame = receive();
         if (!frame) throw Error("container not running: its VM has stopped");
         if (frame->kind == Frame::Kind::warning) log::warn("{}", text::printable(frame->payload));
+        if (frame->kind == Frame::Kind::layer && on_layer) on_layer(GuestLayer::decode(*frame));
         if (frame->kind != Frame::Kind::reply) continue;
         if (frame->value == static_cast<std::uint32_t>(Outcome::done)) {
             return std::string(frame->payload);
         }
-        throw Error("{}", text::printable(frame->payload));
+        throw FailedRequest("{}", text::printable(frame->payload));
     }
 }
 

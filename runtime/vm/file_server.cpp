@@ -21,7 +21,8 @@ namespace {
 constexpr const char* usual_places[] = {"/usr/libexec/virtiofsd", "/usr/lib/qemu/virtiofsd",
                                         "/usr/lib/virtiofsd"};
 
-// Every host has this folder, and the server has no use for what is there.
+// Where the container's tree is mounted in a private namespace, so that the jail can bind it from
+// a path. Any folder would do that every host has and the server does not need.
 constexpr const char* staging_point = "/sys";
 
 constexpr std::string_view kernel_filesystems =

@@ -39,7 +39,7 @@ std::optional<Frame> decode(std::string_view bytes, size_t max_payload) {
     if (bytes.size() < header_size) return std::nullopt;
     Header header{};
     std::memcpy(&header, bytes.data(), sizeof header);
-    if (header.mark != mark || header.kind > static_cast<std::uint8_t>(Frame::Kind::commit)) {
+    if (header.mark != mark || header.kind > static_cast<std::uint8_t>(Frame::Kind::layer)) {
         throw ProtocolError("a message has a malformed header");
     }
     if (header.size > max_payload) {
@@ -49,6 +49,24 @@ std::optional<Frame> decode(std::string_view bytes, size_t max_payload) {
     if (bytes.size() - header_size < header.size) return std::nullopt;
     return Frame{static_cast<Frame::Kind>(header.kind), header.index, header.session, header.value,
                  bytes.substr(header_size, header.size)};
+}
+
+// The payload is the name and the detail, and `value` is the length of the name.
+GuestLayer GuestLayer::decode(const Frame& frame) {
+    constexpr size_t longest_name = 32;
+    const std::string_view name = frame.payload.substr(0, frame.value);
+    if (name.empty() || name.size() != frame.value || name.size() > longest_name ||
+        name.find_first_not_of("abcdefghijklmnopqrstuvwxyz-") != std::string_view::npos) {
+        throw ProtocolError("a layer has a malformed name");
+    }
+    return {name, frame.index != 0, frame.payload.substr(name.size())};
+}
+
+std::string GuestLayer::encode() const {
+    return vm::encode({.kind = Frame::Kind::layer,
+                       .index = static_cast<std::uint8_t>(in_force),
+                       .value = static_cast<std::uint32_t>(name.size()),
+                       .payload = std::string(name).append(detail)});
 }
 
 std::span<char> ByteQueue::prepare(size_t count) {

@@ -1,6 +1,7 @@
 // The messages between a guest and its stand-in, and between the stand-in and our commands.
 #pragma once
 
+#include <csignal>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -42,6 +43,9 @@ enum class Outcome : std::uint32_t { done, failed, hook_failed };
 // The `index` of the stream on which the host takes a service's READY=1.
 inline constexpr std::uint8_t readiness_stream = 3;
 
+// The exit status of a process that SIGKILL has ended.
+inline constexpr int killed_status = 128 + SIGKILL;
+
 struct Frame {
     enum class Kind : std::uint8_t {
         // About the stream `index`, in both directions.
@@ -66,7 +70,11 @@ struct Frame {
         // From a command to the stand-in.
         attach,  // The descriptor of the stream `index` is attached.
         helper,  // The helper `index` has the PID `value`.
-        commit,  // The container now outlives the command that creates it.
+        commit,  // The container now outlives the command that creates it. `value` is the memory
+                 // limit in MiB that the stand-in may run into to report an OOM kill, or 0.
+
+        // From the guest, before the reply to `inspect`. See GuestLayer.
+        layer,
     };
 
     Kind kind = Kind::data;
@@ -88,6 +96,18 @@ void encode_header(const Frame& frame, size_t size, std::span<char> header);
 // The frame at the start of `bytes`, into which it points; nothing if it is incomplete. Throws as
 // soon as the header is malformed.
 std::optional<Frame> decode(std::string_view bytes, size_t max_payload);
+
+// A row of `inspect` that the guest reports.
+struct GuestLayer {
+    // It points into `frame`. Throws unless the name is a short word of lowercase letters.
+    static GuestLayer decode(const Frame& frame);
+    std::string encode() const;
+
+    std::string_view name;
+    bool in_force = false;
+    std::string_view detail;
+};
+inline constexpr size_t max_guest_layers = 32;
 
 // Bytes that are appended at one end and consumed at the other. Unlike a string it lets read()
 // fill it without clearing the room first, which is slow in an emulated guest.

@@ -4,7 +4,6 @@
 #include <sched.h>
 #include <sys/mount.h>
 
-#include <algorithm>
 #include <csignal>
 
 #include "runtime/jail/enter.hpp"
@@ -82,16 +81,6 @@ void become(const Helper& helper, FdRef& channel) {
     ::_exit(0);
 }
 
-bool maps(const char* file) {
-    const std::string lines = sys::read_file(FdRef::cwd(), file);
-    return std::ranges::any_of(text::words(lines, "\n"), [](std::string_view line) {
-        const auto fields = text::words(line);
-        const std::uint64_t first = text::to_integer<std::uint32_t>(fields.at(0)).value_or(0);
-        const std::uint64_t count = text::to_integer<std::uint32_t>(fields.at(2)).value_or(0);
-        return first <= unprivileged_id && unprivileged_id < first + count;
-    });
-}
-
 }  // namespace
 
 StartedHelper start_helper(const Helper& helper, const Placement& placement) {
@@ -152,10 +141,6 @@ void enter_namespaces(const sys::Process& process, int types) {
         sys::current_capabilities().effective & sys::capability_bit(CAP_SYS_ADMIN);
     sys::check(::setns(process.pidfd().get(), types | (privilege == 0 ? CLONE_NEWUSER : 0)),
                "enter the container");
-}
-
-bool maps_unprivileged_id() {
-    return maps("/proc/self/uid_map") && maps("/proc/self/gid_map");
 }
 
 }  // namespace stockade::vm

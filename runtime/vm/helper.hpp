@@ -12,9 +12,6 @@
 
 namespace stockade::vm {
 
-// The user and group of every process on the host that needs no identity.
-inline constexpr uid_t unprivileged_id = 65534;
-
 struct Helper {
     std::string path;
     std::vector<std::string> args;
@@ -48,8 +45,5 @@ jail::Mount read_only_bind(std::string source, std::string destination);
 // Joins the CLONE_NEW* namespaces of `process`. An ordinary user joins its user namespace too,
 // which is where the privilege for that comes from.
 void enter_namespaces(const sys::Process& process, int types);
-
-// Whether our user namespace has an id for `unprivileged_id`.
-bool maps_unprivileged_id();
 
 }  // namespace stockade::vm

@@ -30,10 +30,9 @@ int blame(size_t helper, int wait_status) {
 }
 
 bool reap_within(pid_t child, int& wait_status, int timeout_ms) {
-    const std::int64_t deadline = sys::monotonic_ms() + timeout_ms;
-    for (;; sys::sleep_ms(10)) {
+    for (const Deadline deadline(timeout_ms);; sys::sleep_ms(10)) {
         const pid_t reaped = ::waitpid(child, &wait_status, WNOHANG);
-        if (reaped != 0 || sys::monotonic_ms() >= deadline) return reaped > 0;
+        if (reaped != 0 || deadline.left_ms() == 0) return reaped > 0;
     }
 }
 

@@ -1,10 +1,5 @@
 #include "runtime/vm/image.hpp"
 
-#include <sys/auxv.h>
-#include <sys/utsname.h>
-
-#include <algorithm>
-#include <cstring>
 #include <ctime>
 
 #include "runtime/sys/error.hpp"
@@ -12,17 +7,11 @@
 #include "runtime/sys/log.hpp"
 #include "runtime/sys/path.hpp"
 #include "runtime/sys/self.hpp"
-#include "runtime/vm/modules.hpp"
 
 namespace stockade::vm {
 namespace {
 
-constexpr std::string_view image_prefix = "vmlinuz-";
 constexpr size_t max_part_size = size_t{1} << 30;
-
-// In an order in which they load. The guest takes every other module from the file server.
-constexpr std::string_view boot_modules[] = {"virtio",         "virtio_ring", "virtio_mmio",
-                                             "virtio_console", "fuse",        "virtiofs"};
 
 // An archive in the cpio format that the kernel unpacks, "newc".
 class Initramfs {
@@ -52,22 +41,6 @@ private:
     std::string bytes_;
 };
 
-std::vector<std::string> boot_module_files(const Kernel& kernel, FdRef folder) {
-    const ModuleIndex index(folder);
-    std::vector<std::string> all;
-    for (const std::string_view name : boot_modules) {
-        const std::vector<std::string> files = index.files_of(name);
-        if (files.empty() && !index.is_built_in(name)) {
-            throw Error("vm.kernel: Linux {} in '{}' has no {}, which a guest needs",
-                        kernel.version, kernel.modules, name);
-        }
-        for (const std::string& file : files) {
-            if (std::ranges::find(all, file) == all.end()) all.push_back(file);
-        }
-    }
-    return all;
-}
-
 std::string read_whole(FdRef dir, const std::string& path) {
     return sys::read_file(dir, path, max_part_size);
 }
@@ -79,7 +52,7 @@ std::string make_initramfs(const Kernel& kernel, const std::string& extra) {
     archive.add("boot-modules", S_IFDIR | 0755);
     const Fd folder = sys::open_directory(FdRef::cwd(), kernel.modules);
     int position = 0;
-    for (const std::string& file : boot_module_files(kernel, folder)) {
+    for (const std::string& file : boot_module_files(kernel)) {
         archive.add(fmt::format("boot-modules/{:02}-{}", position++, sys::base_name(file)),
                     S_IFREG | 0444, read_whole(folder, file));
     }
@@ -121,7 +94,7 @@ void publish(FdRef folder, const std::string& name, std::string_view content) {
     sys::check(::renameat(folder.get(), temporary, folder.get(), name.c_str()), "make '{}'", name);
 }
 
-// An image that is still wanted is built again.
+// This goes by age alone, since an image that is still in use is simply built again.
 void remove_old_images(FdRef folder) {
     constexpr std::time_t month = std::time_t{30} * 24 * 3600;
     for (const std::string& name : sys::list_directory(folder)) {
@@ -131,65 +104,7 @@ void remove_old_images(FdRef folder) {
     }
 }
 
-Kernel kernel_in(const std::string& folder, const std::string& version) {
-    Kernel kernel{version, sys::join_path(folder, fmt::format("boot/{}{}", image_prefix, version)),
-                  sys::join_path(folder, "lib/modules/" + version)};
-    // Debian 13's packages have only /usr/lib.
-    if (::access(kernel.modules.c_str(), F_OK) < 0) {
-        kernel.modules = sys::join_path(folder, "usr/lib/modules/" + version);
-    }
-    return kernel;
-}
-
-bool is_complete(const Kernel& kernel) {
-    return ::access(kernel.image.c_str(), F_OK) == 0 && ::access(kernel.modules.c_str(), F_OK) == 0;
-}
-
 }  // namespace
-
-Kernel find_kernel(const std::string& folder) {
-    utsname system{};
-    sys::check(::uname(&system), "read the kernel's version");
-    if (Kernel running = kernel_in(folder, system.release); is_complete(running)) return running;
-
-    Kernel newest;
-    const Fd boot = sys::open_if_exists(FdRef::cwd(), sys::join_path(folder, "boot"), O_PATH);
-    for (const std::string& name : boot ? sys::list_directory(boot) : std::vector<std::string>()) {
-        if (!name.starts_with(image_prefix)) continue;
-        Kernel kernel = kernel_in(folder, name.substr(image_prefix.size()));
-        const bool is_newer = newest.version.empty() ||
-                              ::strverscmp(kernel.version.c_str(), newest.version.c_str()) > 0;
-        if (is_newer && is_complete(kernel)) newest = std::move(kernel);
-    }
-    if (newest.version.empty()) {
-        throw Error(
-            "vm.kernel: '{}' has no boot/vmlinuz-VERSION with its lib/modules/VERSION; "
-            "contrib/vm-kernel.sh unpacks Debian's cloud kernel into a folder",
-            folder);
-    }
-    return newest;
-}
-
-Kernel kernel_at(const std::string& path) {
-    const std::string name = sys::base_name(path);
-    if (name.starts_with(image_prefix)) {
-        const std::string folder = sys::parent_of(sys::parent_of(path));
-        Kernel kernel = kernel_in(folder, name.substr(image_prefix.size()));
-        if (kernel.image == path && is_complete(kernel)) return kernel;
-    }
-    throw Error("'{}' is not a FOLDER/boot/vmlinuz-VERSION with its FOLDER/lib/modules/VERSION",
-                path);
-}
-
-void require_bootable(const Kernel& kernel) {
-#ifndef __x86_64__
-    throw Error("vm: a VM needs an x86-64 host");
-#endif
-    if (::getauxval(AT_BASE) != 0) {
-        throw Error("vm: this build of stockade is not static, so it cannot be a guest's init");
-    }
-    boot_module_files(kernel, sys::open_directory(FdRef::cwd(), kernel.modules));
-}
 
 Image find_image(const Kernel& kernel, const std::string& extra_initramfs,
                  const std::string& cache) {

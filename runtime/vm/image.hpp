@@ -5,25 +5,13 @@
 #include <string>
 #include <string_view>
 
+#include "runtime/vm/kernel.hpp"
+
 namespace stockade::vm {
 
 // The names under which the guest's kernel starts our program.
 inline constexpr std::string_view guest_init_path = "/stockade-guest";
 inline constexpr std::string_view guest_modprobe_path = "/stockade-modprobe";
-
-struct Kernel {
-    std::string version;
-    std::string image;    // FOLDER/boot/vmlinuz-VERSION
-    std::string modules;  // FOLDER/lib/modules/VERSION
-};
-
-// The running version if `folder` has it, or else its newest that has modules. Throws if none.
-Kernel find_kernel(const std::string& folder);
-// The kernel whose image is `path`, which lies in a folder of that layout.
-Kernel kernel_at(const std::string& path);
-
-// Throws if this build of our program, or this kernel, could not be a guest's.
-void require_bootable(const Kernel& kernel);
 
 struct Image {
     std::string kernel;

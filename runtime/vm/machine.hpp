@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "runtime/vm/image.hpp"
-#include "runtime/vm/settings.hpp"
+#include "runtime/vm/kernel.hpp"
+#include "runtime/vm/limits.hpp"
 
 namespace stockade::vm {
 

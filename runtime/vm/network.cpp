@@ -10,6 +10,8 @@
 
 #include "runtime/sys/child_task.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/json_reader.hpp"
+#include "runtime/sys/json_writer.hpp"
 #include "runtime/sys/text.hpp"
 #include "runtime/vm/helper.hpp"
 #include "runtime/vm/links.hpp"
@@ -99,8 +101,8 @@ void run_nft(std::string_view script) {
                 outcome.output.substr(0, outcome.output.find('\n')));
 }
 
-// One digit for each family. The rules of an earlier VM, if they are still there, have the values
-// from before that changed them.
+// The namespace's forwarding settings, one digit for each family. If an earlier VM has turned them
+// on and its table is still there, the original values are read from that.
 std::string own_forwarding() {
     std::string values;
     for (const char* path : forwarding_files) {
@@ -145,6 +147,29 @@ void route_to_guest(const GuestNetwork& network) {
 }
 
 }  // namespace
+
+std::string GuestNetwork::encode() const {
+    json::Writer out;
+    out.object([&] {
+        out.field("mtu", mtu).field("relaysLoopbackDns", relays_loopback_dns);
+        out.key("addresses").array([&] {
+            for (const InterfaceAddress& each : addresses) {
+                out.object([&] { out.field("address", each.text).field("prefix", each.prefix); });
+            }
+        });
+    });
+    return out.text();
+}
+
+GuestNetwork GuestNetwork::decode(std::string_view text) {
+    const json::Document document(text, "the guest's network");
+    const json::Node root = document.root();
+    return {.addresses = root["addresses"].list([](const json::Node& each) {
+                return InterfaceAddress{each["address"].string(), each["prefix"].integer(0, 128)};
+            }),
+            .mtu = root["mtu"].as<std::uint32_t>(),
+            .relays_loopback_dns = root["relaysLoopbackDns"].boolean()};
+}
 
 Fd make_tap(const sys::Process& stand_in) {
     sys::ChildTask task([&](FdRef) {

@@ -15,7 +15,9 @@
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/self.hpp"
 #include "runtime/sys/text.hpp"
+#include "runtime/vm/ids.hpp"
 #include "runtime/vm/network.hpp"
+#include "runtime/vm/poller.hpp"
 
 namespace stockade::vm {
 namespace {
@@ -131,8 +133,9 @@ void add_kvm_device(jail::Root& root) {
 bool execute(FdRef monitor, std::string_view command, int timeout_ms) {
     const std::string request = fmt::format("{{\"execute\":\"{}\"}}\n", command);
     if (::send(monitor.get(), request.data(), request.size(), MSG_NOSIGNAL) < 0) return false;
+    const Deadline deadline(timeout_ms);
     for (std::string answers; answers.find("{\"return\"") == std::string::npos;) {
-        if (!sys::await_readable(monitor, timeout_ms)) {
+        if (!sys::await_readable(monitor, deadline.left_ms())) {
             throw Error("QEMU did not start in {} s (vm.bootTimeout)", timeout_ms / 1000);
         }
         char chunk[1024];
@@ -183,9 +186,9 @@ Helper qemu_helper(const Machine& machine, const Image& image, const QemuDescrip
     root.mounts.push_back(read_only_bind(image.initramfs, "/initramfs"));
     const bool uses_kvm = machine.accelerator == Accelerator::kvm;
     if (uses_kvm) add_kvm_device(root);
-    // Under a rootless engine we are an ordinary user already, and only that one may open the
-    // device.
-    if (sys::is_host_root() || (::geteuid() == 0 && !uses_kvm && maps_unprivileged_id())) {
+    // Under a rootless engine only the user's own id may open /dev/kvm, so QEMU keeps that one.
+    if (sys::is_host_root() ||
+        (::geteuid() == 0 && !uses_kvm && has_unprivileged_id(own_id_maps()))) {
         plan.user = {unprivileged_id, unprivileged_id};
     }
     plan.filters.push_back(

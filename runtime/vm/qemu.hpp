@@ -4,6 +4,7 @@
 #include <string>
 
 #include "runtime/vm/helper.hpp"
+#include "runtime/vm/image.hpp"
 #include "runtime/vm/machine.hpp"
 
 namespace stockade::vm {

@@ -41,7 +41,7 @@ auto streams_of(Streams& streams, SessionId session) {
 
 Relay::Relay(Fd link, size_t max_payload, std::function<void(const Frame&)> on_frame)
     : link_(std::move(link)), max_payload_(max_payload), on_frame_(std::move(on_frame)) {
-    sys::check(::fcntl(link_.get(), F_SETFL, O_NONBLOCK), "set up the link to the guest");
+    make_non_blocking(link_);
 }
 
 void Relay::send(const Frame& frame) {
@@ -148,7 +148,7 @@ void Relay::receive(std::string_view bytes) {
 
 void Relay::take_frames() {
     while (const auto frame = decode(incoming_.view(), max_payload_)) {
-        // A frame for a stream that is not there may have crossed our `broken` or `end`.
+        // An unknown stream is no error: the peer may not yet have seen that we closed it.
         const Key key{frame->session, frame->index};
         if (frame->kind == Kind::data) {
             take_data(key, frame->payload);

@@ -1,9 +1,7 @@
-// The parts of network.hpp that only compute.
+// The nftables rules that connect a network namespace to its guest.
 #include <arpa/inet.h>
 
 #include "runtime/sys/error.hpp"
-#include "runtime/sys/json_reader.hpp"
-#include "runtime/sys/json_writer.hpp"
 #include "runtime/vm/network.hpp"
 
 namespace stockade::vm {
@@ -11,9 +9,9 @@ namespace {
 
 // - `from_guest` and `to_guest` swap each address for its alias outside connection tracking. A
 //   packet with any other source is dropped.
-// - `inbound` and `local` give the guest what arrives for the namespace's addresses. They come
-// after
-//   the egress firewall's redirections, and leave the proxy's own connections alone.
+// - `inbound` and `local` give the guest what arrives for the namespace's addresses. They
+//   come after the egress firewall's redirections, and leave the proxy's own connections alone.
+// - `forwarding_was_XY` is empty. Its name keeps the namespace's own settings for the next VM.
 // - `own` keeps the guest from every socket of the namespace that it was not redirected to, and
 //   all others from the proxy's sockets for the guest.
 constexpr std::string_view rules = R"(
@@ -158,29 +156,6 @@ std::string routing_rules(const Routing& routing) {
                        fmt::arg("inbound", inbound), fmt::arg("forwarding", routing.forwarding),
                        fmt::arg("resolver", resolver), fmt::arg("loopback", alias),
                        fmt::arg("ipv4_aliases", ipv4_aliases + guest_tap::ipv4));
-}
-
-std::string GuestNetwork::encode() const {
-    json::Writer out;
-    out.object([&] {
-        out.field("mtu", mtu).field("relaysLoopbackDns", relays_loopback_dns);
-        out.key("addresses").array([&] {
-            for (const InterfaceAddress& each : addresses) {
-                out.object([&] { out.field("address", each.text).field("prefix", each.prefix); });
-            }
-        });
-    });
-    return out.text();
-}
-
-GuestNetwork GuestNetwork::decode(std::string_view text) {
-    const json::Document document(text, "the guest's network");
-    const json::Node root = document.root();
-    return {.addresses = root["addresses"].list([](const json::Node& each) {
-                return InterfaceAddress{each["address"].string(), each["prefix"].integer(0, 128)};
-            }),
-            .mtu = root["mtu"].as<std::uint32_t>(),
-            .relays_loopback_dns = root["relaysLoopbackDns"].boolean()};
 }
 
 }  // namespace stockade::vm

@@ -8,10 +8,10 @@ namespace stockade::vm {
 using Kind = Frame::Kind;
 
 void answer(FdRef connection, const Frame& frame) {
-    // Long warnings would fill the connection, and leave no room for the reply.
-    constexpr size_t longest_warning = 1024;
+    // Long warnings or layers would fill the connection, and leave no room for the reply.
+    constexpr size_t longest = 1024;
     Frame sent = frame;
-    if (frame.kind == Kind::warning) sent.payload = frame.payload.substr(0, longest_warning);
+    if (frame.kind != Kind::reply) sent.payload = frame.payload.substr(0, longest);
     const std::string bytes = encode(sent);
     sys::retry([&] { return ::write(connection.get(), bytes.data(), bytes.size()); });
 }
@@ -58,6 +58,11 @@ void Sessions::take(const Frame& frame) {
     }
     if (!session.awaits_reply) return;
     if (frame.kind == Kind::warning && ++session.warnings > max_warnings) return;
+    if (frame.kind == Kind::layer) {
+        // A malformed one is refused here, so that no command has to read it.
+        GuestLayer::decode(frame);
+        if (++session.layers > max_guest_layers) return;
+    }
     answer(session.connection, frame);
     if (frame.kind != Kind::reply) return;
     session.awaits_reply = false;

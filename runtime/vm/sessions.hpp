@@ -14,7 +14,7 @@ public:
 
     // Takes a command's connection.
     void add(Fd connection);
-    // Handles a `warning`, `reply` or `exited` frame of the guest.
+    // Handles a `warning`, `layer`, `reply` or `exited` frame of the guest.
     void take(const Frame& frame);
     // Tells each command that waits for a reply that there will be none.
     void fail_all(std::string_view message) const;
@@ -32,6 +32,7 @@ private:
         bool awaits_reply = false;
         bool is_exec = false;
         int warnings = 0;
+        size_t layers = 0;
         std::optional<std::uint32_t> status;
     };
 
@@ -43,7 +44,7 @@ private:
     Fd readiness_;
 };
 
-// A guest that sends more for one request is not worth listening to.
+// Further warnings for one request are dropped.
 inline constexpr int max_warnings = 32;
 
 // Sends a frame to a command, unless it has stopped reading.

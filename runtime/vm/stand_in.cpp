@@ -3,18 +3,15 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 
-#include <algorithm>
-#include <csignal>
+#include <climits>
 
 #include "runtime/seccomp/builtin.hpp"
-#include "runtime/sys/clock.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/process.hpp"
 #include "runtime/sys/text.hpp"
-#include "runtime/vm/control.hpp"
 #include "runtime/vm/helper_watch.hpp"
+#include "runtime/vm/oom.hpp"
 #include "runtime/vm/sessions.hpp"
 #include "runtime/vm/signals.hpp"
 
@@ -22,22 +19,6 @@ namespace stockade::vm {
 namespace {
 
 using Kind = Frame::Kind;
-
-constexpr int killed_status = 128 + SIGKILL;
-
-// Engines learn of an OOM kill from the host's cgroup alone, so we cause one there. The guest has
-// filled its memory, which leaves little to add. The kernel kills QEMU or us.
-void exhaust_memory(std::uint64_t limit, pid_t qemu) {
-    constexpr size_t step = size_t{4} << 20;
-    // Twice the limit is the engines' default for memory and swap together.
-    for (std::uint64_t taken = 0; taken < 2 * limit; taken += step) {
-        if (::waitpid(qemu, nullptr, WNOHANG) != 0) return;
-        constexpr int flags = MAP_PRIVATE | MAP_ANONYMOUS;
-        void* block = ::mmap(nullptr, step, PROT_READ | PROT_WRITE, flags, -1, 0);
-        if (block == MAP_FAILED) return;
-        std::fill_n(static_cast<char*>(block), step, 1);
-    }
-}
 
 class StandIn {
 public:
@@ -48,9 +29,9 @@ public:
           result_(setup_.result.get()),
           relay_(std::move(setup_.guest), max_guest_payload, [this](auto& frame) { take(frame); }),
           sessions_(relay_),
-          deadline_(sys::monotonic_ms() + setup_.boot_timeout_ms),
+          deadline_(setup_.boot_timeout_ms),
           helpers_(setup_.logs) {
-        sys::check(::fcntl(setup_.creator.get(), F_SETFL, O_NONBLOCK), "set up a connection");
+        make_non_blocking(setup_.creator);
     }
 
     int run() {
@@ -67,7 +48,7 @@ public:
             fail(fmt::format("vm: {}", error.what()));
             return failure_status;
         }
-        if (ran_out_of_memory_) exhaust_memory(setup_.memory_limit, helpers_.pid(qemu_log));
+        if (ran_out_of_memory_) exhaust_memory(memory_limit_, helpers_.pid(qemu_log));
         return *status_;
     }
 
@@ -88,16 +69,16 @@ private:
         });
         poller.watch(signals_.fd(), POLLIN, [this] { take_signal(); });
 
-        const bool has_deadline = stage_ == Stage::creating;
-        const std::int64_t left = std::max<std::int64_t>(deadline_ - sys::monotonic_ms(), 0);
-        if (has_deadline && left == 0) throw_timeout();
-        poller.run(has_deadline ? static_cast<int>(left) : -1);
+        const int left_ms = deadline_.left_ms();
+        if (left_ms == 0) throw_timeout();
+        poller.run(left_ms);
     }
 
     [[noreturn]] void throw_timeout() {
-        const std::string what = fmt::format("the guest did not {} in {} s (vm.bootTimeout)",
-                                             has_booted_ ? "create the container" : "boot",
-                                             setup_.boot_timeout_ms / 1000);
+        const char* task = has_booted_ ? "create the container" : "boot";
+        if (stage_ == Stage::starting) task = "start the container";
+        const std::string what =
+            fmt::format("the guest did not {} in {} s (vm.bootTimeout)", task, deadline_.seconds());
         throw Error("{}", helpers_.with_console(what));
     }
 
@@ -111,12 +92,14 @@ private:
             streams_ = static_cast<Streams>(frame.value);
             forward_request(relay_, *command, init_session);
         } else if (frame.kind == Kind::commit) {
+            memory_limit_ = std::uint64_t{frame.value} << 20;
             setup_.creator.reset();
         }
     }
 
     void start() {
         stage_ = Stage::starting;
+        deadline_ = Deadline(setup_.start_timeout_ms);
         if (const auto size = signals_.terminal_size()) relay_.send(*size);
         relay_.send({.kind = Kind::request, .index = static_cast<std::uint8_t>(Operation::start)});
     }
@@ -132,7 +115,7 @@ private:
         } else if (frame.kind == Kind::ready) {
             sessions_.report_readiness();
         } else if (frame.kind != Kind::warning && frame.kind != Kind::reply &&
-                   frame.kind != Kind::exited) {
+                   frame.kind != Kind::exited && frame.kind != Kind::layer) {
             throw ProtocolError("a message is of a kind that only the host sends");
         } else if (frame.session != init_session) {
             sessions_.take(frame);
@@ -149,6 +132,7 @@ private:
 
     void take_reply(const Frame& reply) {
         const auto outcome = static_cast<Outcome>(reply.value);
+        deadline_ = Deadline();
         if (stage_ == Stage::creating) {
             answer(setup_.creator, reply);
             if (outcome != Outcome::done) ::_exit(failure_status);
@@ -173,12 +157,11 @@ private:
         connect_streams(relay_, init_session, streams);
     }
 
-    // No more than a FIFO takes without blocking.
     void refuse_start(std::string_view mark, std::string_view cause) const {
-        constexpr size_t longest = 8192;
-        const std::string line = text::printable(cause.substr(0, longest));
-        sys::write_all(result_, fmt::format("{}{}", mark, line.empty() ? "vm: start failed" : line),
-                       "the result");
+        const std::string line =
+            std::string(mark) + (cause.empty() ? "vm: start failed" : text::printable(cause));
+        // An empty FIFO takes this much without blocking, even if nobody reads it.
+        sys::write_all(result_, line.substr(0, PIPE_BUF), "the result");
     }
 
     void fail(const std::string& message) const {
@@ -205,7 +188,7 @@ private:
     Fd result_;
     Relay relay_;
     Sessions sessions_;
-    std::int64_t deadline_;
+    Deadline deadline_;
     HelperWatch helpers_;
     Stage stage_ = Stage::creating;
     Streams streams_ = Streams::separate;
@@ -213,34 +196,8 @@ private:
     int warnings_ = 0;
     std::optional<int> status_;
     bool ran_out_of_memory_ = false;
+    std::uint64_t memory_limit_ = 0;  // 0: an OOM kill cannot be reported.
 };
-
-int await_exec(const Control& control, const SignalSource& signals) {
-    if (const auto size = signals.terminal_size()) answer(control.fd(), *size);
-    for (std::optional<int> status;;) {
-        Poller poller;
-        poller.watch(signals.fd(), POLLIN, [&] {
-            if (const auto frame = signals.take()) answer(control.fd(), *frame);
-        });
-        poller.watch(control.fd(), POLLIN, [&] {
-            const auto frame = control.receive();
-            if (!frame) status = killed_status;
-            if (frame && frame->kind == Kind::exited)
-                status = static_cast<std::uint8_t>(frame->value);
-        });
-        poller.run(-1);
-        if (status) return *status;
-    }
-}
-
-template <class Life>
-[[noreturn]] void exit_with(const Life& life) {
-    try {
-        ::_exit(life());
-    } catch (...) {
-        ::_exit(failure_status);
-    }
-}
 
 }  // namespace
 
@@ -275,24 +232,14 @@ seccomp::Filter stand_in_filter() {
 }
 
 void run_stand_in(StandInSetup setup) {
-    exit_with([&] {
+    try {
         const std::vector<int> kept = setup.descriptors();
         watch_all_signals();
         sys::close_descriptors(STDERR_FILENO + 1, kept);
-        return StandIn(std::move(setup)).run();
-    });
-}
-
-void run_exec_stand_in(Fd connection, Fd terminal) {
-    exit_with([&] {
-        const int kept[] = {connection.get(), terminal.get()};
-        watch_all_signals();
-        sys::close_descriptors(STDERR_FILENO + 1, kept);
-        const SignalSource signals(std::move(terminal));
-        // The container's stand-in has the streams, and their end must not wait for ours.
-        for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) ::close(fd);
-        return await_exec(Control(std::move(connection)), signals);
-    });
+        ::_exit(StandIn(std::move(setup)).run());
+    } catch (...) {
+        ::_exit(failure_status);
+    }
 }
 
 }  // namespace stockade::vm

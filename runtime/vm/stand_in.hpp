@@ -28,7 +28,7 @@ struct StandInSetup {
     FdRef result;
     std::string hook_failure_mark;  // Precedes the result if a hook has failed.
     int boot_timeout_ms = 0;
-    std::uint64_t memory_limit = 0;  // Of the host's cgroup; 0 if it has none.
+    int start_timeout_ms = -1;  // Negative: none.
 
     std::vector<int> descriptors() const;
 };

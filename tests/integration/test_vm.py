@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import pty
+import shutil
 import signal
 import socket
 import struct
@@ -15,11 +16,10 @@ import pytest
 from harness import bind, eventually, host, tmpfs
 from harness.bundle import new_id
 from harness.snapshots import Snapshots
-from harness.vm import IN_LANE, KEY, grant, helpers, layers
+from harness.vm import CGROUP, KEY, grant, helpers, layers
 
 pytest_plugins = ["harness.vm"]
 
-CGROUP = {"destination": "/sys/fs/cgroup", "type": "cgroup", "source": "cgroup", "options": ["ro"]}
 LOOP = 'trap "exit 42" TERM; trap "echo usr1" USR1; echo up; while :; do sleep 1 & wait; done'
 
 
@@ -34,8 +34,8 @@ def resize(master, rows, columns):
     fcntl.ioctl(master, termios.TIOCSWINSZ, struct.pack("HHHH", rows, columns, 0, 0))
 
 
-def test_a_job_has_its_streams_files_user_and_filter(vm, guest_kernel, tmp_path):
-    (tmp_path / "volume").mkdir()
+def test_a_job_has_its_streams_files_user_and_filter(vm, guest_kernel, mount, tmp_path):
+    mount(tmp_path / "volume", flags=host.MS_NOEXEC)
     os.chown(tmp_path / "volume", 1000, 1000)
     (tmp_path / "one").write_text("single file\n")
     (vm.rootfs / "link").symlink_to("/root")
@@ -52,7 +52,7 @@ def test_a_job_has_its_streams_files_user_and_filter(vm, guest_kernel, tmp_path)
     result = vm.run(
         "uname -r; hostname; pwd; id; ulimit -n; cat /proc/sys/net/core/somaxconn /etc/one;"
         "cat /dev/one; date +%s; cd /root/volume; cat >copy; cat copy; mkdir x;"
-        "echo last >/dev/stderr; exit 7",
+        "chmod +x copy; ./copy; echo last >/dev/stderr; exit 7",
         input=data, check=False)
     assert result.status == 7, result.stderr
     version, *facts, clock, echoed = result.stdout.split("\n")
@@ -62,6 +62,7 @@ def test_a_job_has_its_streams_files_user_and_filter(vm, guest_kernel, tmp_path)
     assert abs(int(clock) - time.time()) < host.PATIENCE
     assert echoed == data == (tmp_path / "volume/copy").read_text()
     assert (tmp_path / "volume/copy").stat().st_uid == 1000
+    assert "./copy: Permission denied" in result.stderr
     assert "No space left" in result.stderr and result.stderr.endswith("last\n")
 
 
@@ -215,6 +216,27 @@ def test_snapshots_are_taken_on_the_host(vm, guest_kernel):
 
 
 @pytest.mark.long
+def test_a_copy_on_write_volume_leaves_the_hosts_folder_alone(vm, guest_kernel, tmp_path):
+    snapshots = Snapshots(vm)
+    grant(vm.runtime, guest_kernel, json.loads((vm.runtime.folder / "operator.json").read_text()))
+    folder = tmp_path / "project"
+    folder.mkdir()
+    for name in "edited", "removed":
+        (folder / name).write_text("old\n")
+
+    def contents():
+        return {each.name: each.read_text() for each in folder.iterdir()}
+
+    vm.mounts.append(bind(folder, "/work"))
+    job = snapshots.annotate("volume=/work ephemeral save-on-exit=s")
+    assert job.output("cd /work; echo new >> edited; rm removed; echo new > made; cat *") == (
+        "old\nnew\nnew")
+    assert contents() == {"edited": "old\n", "removed": "old\n"}
+    snapshots("apply", "s", "/work", folder)
+    assert contents() == {"edited": "old\nnew\n", "made": "new\n"}
+
+
+@pytest.mark.long
 def test_a_service_reports_that_it_is_ready(vm, tmp_path):
     vm.mounts.append(bind("/usr", "/usr", "ro"))
     for name in "lib", "lib64":
@@ -234,14 +256,21 @@ def test_a_service_reports_that_it_is_ready(vm, tmp_path):
 
 
 @pytest.mark.long
-def test_the_specs_object_and_the_floor_ask_for_a_vm_too(vm, guest_kernel):
+def test_the_specs_object_and_the_floor_ask_for_a_vm_too(vm, guest_kernel, tmp_path):
     del vm.annotations[KEY]
     [image] = guest_kernel.glob("boot/vmlinuz-*")
-    grant(vm.runtime, "/nowhere", allowedPaths=[str(image)])
-    vm.config["vm"] = {"kernel": {"path": str(image), "parameters": ["mine=1"]},
+    # The guest's init loads whatever is in this folder.
+    (tmp_path / "boot-modules").mkdir()
+    shutil.copy(next(guest_kernel.rglob("loop.ko*")), tmp_path / "boot-modules")
+    subprocess.run("find boot-modules | busybox cpio -o -H newc > initrd", shell=True, cwd=tmp_path,
+                   check=True)
+    paths = {"path": str(image), "initrd": str(tmp_path / "initrd")}
+    grant(vm.runtime, "/nowhere", allowedPaths=list(paths.values()))
+    vm.config["vm"] = {"kernel": {**paths, "parameters": ["mine=1"]},
                        "hwConfig": {"vcpus": 2, "memory": 200 << 20}}
     cpus, parameters, memory = vm.output(
-        "nproc; cat /proc/cmdline; head -1 /proc/meminfo").split("\n")
+        "grep -q ^loop /proc/modules && nproc; cat /proc/cmdline; head -1 /proc/meminfo"
+    ).split("\n")
     assert cpus == "2" and parameters.startswith("mine=1 ")
     assert 128 << 10 < int(memory.split()[1]) < 200 << 10
 
@@ -265,7 +294,12 @@ def test_many_may_build_the_image_at_once(vm):
 def test_owners_are_those_of_a_user_namespace(vm):
     vm.use_user_namespace()
     vm.grant("CHOWN")
-    assert vm.output("touch /file; chown 5:6 /file; stat -c %u /bin/busybox") == "0"
+    vm.linux["devices"] = [{"path": "/dev/tunnel", "type": "c", "major": 10, "minor": 200}]
+    container = vm.start()
+    result = container.exec(
+        "touch /file; chown 5:6 /file; stat -c %u /bin/busybox;"
+        "cat /proc/1/uid_map /proc/self/gid_map; : <>/dev/tunnel && echo opened")
+    assert result.stdout.split() == ["0", *["0", "100000", "65536"] * 2, "opened"]
     status = (vm.rootfs / "file").stat()
     assert (status.st_uid, status.st_gid) == (100005, 100006)
 
@@ -278,17 +312,6 @@ def test_an_ordinary_user_gets_a_vm(rootless_bundle, guest_kernel):
     assert "cloud" in container.exec("uname -r; touch /file").stdout
     assert (rootless_bundle.rootfs / "file").stat().st_uid == rootless_bundle.runtime.user
     assert layers(container)["vmm"]["inForce"]
-
-
-@pytest.mark.skipif(not IN_LANE, reason="needs the KVM of the lane")
-def test_a_guest_runs_under_kvm(vm, guest_kernel, debian_13):
-    subprocess.run(["modprobe", "kvm_amd"], check=True)
-    grant(vm.runtime, guest_kernel, accelerator="kvm", bootTimeout=300)
-    vm.linux["resources"] = {"devices": [{"allow": False, "access": "rwm"}]}
-    container = vm.start("cat /sys/devices/system/clocksource/*/available_clocksource; sleep 999")
-    container.await_output("kvm-clock")
-    found = layers(container)
-    assert found["vm"]["inForce"] and found["vmm"]["inForce"] and found["vmm"]["mounts"] == 1
 
 
 @pytest.mark.long

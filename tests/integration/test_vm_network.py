@@ -1,41 +1,53 @@
 """A guest's network, and an egress policy that its root cannot get past."""
 
+import json
 import select
 import shutil
 import socket
 
 import pytest
-from harness import RUNTIME, bind, eventually, host, tmpfs
+from harness import RUNTIME, bind, eventually, host, impostor, tmpfs
 from harness.bundle import make_rootfs
-from harness.egress import configure, net
-from harness.vm import ALL_CAPABILITIES, KEY, SMALL, grant
+from harness.egress import configure, lend_host_programs, net
+from harness.formats import filled, identity
+from harness.vm import ALL_CAPABILITIES, KEY, SMALL, grant, helpers, layers
 
 pytest_plugins = ["harness.egress", "harness.vm"]
 
 SERVE = "mkdir /www; echo served > /www/index.html; httpd -p 8080 -h /www; echo up; sleep 3600"
-OTHER_ADDRESS = "10.200.0.9"
-# Frames from the guest's own address and from another: a TCP SYN and a datagram for each server.
-FRAMES = f"""
-import socket, struct, sys
+OTHER_ADDRESS, OTHER_ADDRESS6 = "10.200.0.9", "fd77:ffff::9"
+# For each argument "SOURCE,TARGET,PORT" it sends a datagram and a TCP SYN as raw frames.
+FRAMES = """
+import ipaddress, socket, struct, sys
 def checksum(data):
-    total = sum(struct.unpack(f"!{{len(data) // 2}}H", data))
+    total = sum(struct.unpack(f"!{len(data) // 2}H", data))
     while total >> 16:
         total = (total & 0xffff) + (total >> 16)
     return struct.pack("!H", total ^ 0xffff)
 link = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
 link.bind(("eth0", 0))
 mac = link.getsockname()[4]
-for source in map(socket.inet_aton, (sys.argv[1], "{OTHER_ADDRESS}")):
-    for target in map(socket.inet_aton, ("{net.OTHER}", "{net.PRIVATE}")):
-        datagram = struct.pack("!4H", 999, 7000, 8, 0)
-        syn = struct.pack("!HHIIHHHH", 999, 7000, 1, 0, 0x5002, 99, 0, 0)
-        for protocol, body, at in (17, datagram, 6), (6, syn, 16):
-            pseudo = source + target + struct.pack("!HH", protocol, len(body))
-            body = body[:at] + checksum(pseudo + body) + body[at + 2:]
-            head = struct.pack("!BBHIBBH", 0x45, 0, 20 + len(body), 0, 64, protocol, 0)
-            head = head[:10] + checksum(head + source + target) + source + target
-            link.send(mac + mac + b"\\x08\\x00" + head + body)
+for word in sys.argv[1:]:
+    *addresses, port = word.split(",")
+    ends = b"".join(ipaddress.ip_address(each).packed for each in addresses)
+    datagram = struct.pack("!4H", 999, int(port), 8, 0)
+    syn = struct.pack("!HHIIHHHH", 999, int(port), 1, 0, 0x5002, 99, 0, 0)
+    for protocol, body, at in (17, datagram, 6), (6, syn, 16):
+        pseudo = ends + struct.pack("!HH", protocol, len(body))
+        body = body[:at] + checksum(pseudo + body) + body[at + 2:]
+        if len(ends) == 32:
+            head = struct.pack("!HIHBB", 0x86dd, 6 << 28, len(body), protocol, 64)
+        else:
+            head = struct.pack("!HBBHIBB", 0x800, 0x45, 0, 20 + len(body), 0, 64, protocol)
+            head += checksum(head[2:] + ends)
+        link.send(mac + mac + head + ends + body)
 """
+# Counts the packets that reach the namespace's own sockets at this port, after every firewall.
+OWN_PORT = 9000
+WATCH = f"""table inet watch {{
+    counter arrivals {{}}
+    chain last {{ type filter hook input priority 500; th dport {OWN_PORT} counter name arrivals; }}
+}}"""
 
 
 @pytest.fixture
@@ -63,15 +75,44 @@ def ipv6_of(pod):
         return net.run("ip", "-6", "-br", "addr", "show", "eth0").stdout.split()[2].split("/")[0]
 
 
+def forwarding(pod):
+    with net.entered(pod.netns):
+        return net.run("sysctl", "-n", "net.ipv4.ip_forward", "net.ipv6.conf.all.forwarding").stdout
+
+
 def assert_serves(pod):
     for address in pod.address, ipv6_of(pod):
         assert fetch(socket.create_connection((address, 8080), host.PATIENCE)) == "served\n"
 
 
 def send_frames(container, pod):
-    container.exec(["python3", "-Sc", FRAMES, pod.address])
+    """To three servers, from the guest's own address and from another."""
+    routes = [(source, target) for source in (pod.address, OTHER_ADDRESS)
+              for target in (net.OTHER, net.PRIVATE)]
+    routes += [(source, net.PRIVATE6) for source in (ipv6_of(pod), OTHER_ADDRESS6)]
+    container.exec(["python3", "-Sc", FRAMES, *(f"{one},{other},7000" for one, other in routes)])
 
 
+def frames_that_reach_the_namespace(container, pod, before="list tables"):
+    """Of those to its loopback and to the tap's addresses. `before` is a command for nft."""
+    routes = [(source, target) for source in (pod.address, "127.0.0.1")
+              for target in ("127.0.0.1", "127.0.0.11", "169.254.83.1")]
+    routes += [(ipv6_of(pod), target) for target in ("::1", "fd53:746f:636b::1")]
+    with net.entered(pod.netns):
+        net.run("nft", "-f", "-", input=WATCH)
+        net.run("nft", before)
+    container.exec(["python3", "-Sc", FRAMES,
+                    *(f"{one},{other},{OWN_PORT}" for one, other in routes)])
+    # The tap keeps the order, so every frame has been handled once this is answered.
+    assert_serves(pod)
+    with net.entered(pod.netns):
+        listing = net.run("nft", "list", "counter", "inet", "watch", "arrivals").stdout
+        net.run("nft", "delete", "table", "inet", "watch")
+    return int(listing.split("packets")[1].split()[0])
+
+
+@pytest.mark.parametrize("guest_kernel", [
+    "kernel", pytest.param("kernel_6_1", marks=pytest.mark.long)], indirect=True)
 def test_the_guests_root_gets_nothing_past_an_egress_policy(guest, pod, internet, runtime,
                                                             guest_kernel, tmp_path):
     (tmp_path / "token").write_text("real-value\n")
@@ -89,6 +130,7 @@ def test_the_guests_root_gets_nothing_past_an_egress_policy(guest, pod, internet
 
     before = internet.arrivals()
     send_frames(container, pod)
+    assert frames_that_reach_the_namespace(container, pod) == 0
     attempts = (f"wget -T 2 -qO- http://{net.OTHER}; wget -T 2 -qO- http://[{net.PUBLIC6}];"
                 f"ping -c 1 -W 1 {net.OTHER}; ping -c 1 -W 1 {net.PUBLIC6};")
     result = container.exec(
@@ -107,11 +149,6 @@ def test_the_guests_root_gets_nothing_past_an_egress_policy(guest, pod, internet
 
 @pytest.mark.long
 def test_without_a_policy_the_guest_has_the_namespaces_network(guest, pod, internet):
-    def forwarding():
-        with net.entered(pod.netns):
-            return net.run("sysctl", "-n", "net.ipv4.ip_forward",
-                           "net.ipv6.conf.all.forwarding").stdout
-
     with net.entered(pod.netns):
         net.run("sysctl", "net.ipv4.ip_forward=0")
     container = guest().start(SERVE.replace("echo up", "httpd -p 127.0.0.1:81 -h /www; echo up"))
@@ -136,7 +173,9 @@ def test_without_a_policy_the_guest_has_the_namespaces_network(guest, pod, inter
     # The control of the test above: the same frames arrive, but for those from another address.
     before = internet.arrivals()
     send_frames(container, pod)
-    eventually(lambda: internet.arrivals() == before + 4, "the frames")
+    eventually(lambda: internet.arrivals() == before + 6, "the frames")
+    assert frames_that_reach_the_namespace(container, pod) == 0
+    assert frames_that_reach_the_namespace(container, pod, "flush chain inet stockade_vm own") > 0
 
     guest().refused("only one VM at a time")
     assert_serves(pod)
@@ -147,9 +186,22 @@ def test_without_a_policy_the_guest_has_the_namespaces_network(guest, pod, inter
     container.delete()
     assert_serves(pod)
     following.delete()
-    assert (pod.tables(), forwarding()) == ([], "0\n0\n")
+    assert (pod.tables(), forwarding(pod)) == ([], "0\n0\n")
     with net.entered(pod.netns):
         assert "stockade" not in net.run("ip", "link").stdout
+
+
+@pytest.mark.long
+def test_with_upstream_host_a_guest_needs_no_engines_network(vm, internet, guest_kernel):
+    grant(vm.runtime, guest_kernel, {"egress": {"hostUpstream": True}})
+    lend_host_programs(vm)
+    vm.annotations["io.stockade.egress"] = f"upstream=host api.example.com [{net.PUBLIC6}]:80"
+    container = vm.start()
+    fetched = container.exec(f"wget -qO- http://api.example.com/peer http://[{net.PUBLIC6}]")
+    assert fetched.stdout.startswith(net.MACHINE) and "over HTTP" in fetched.stdout
+    before = internet.arrivals()
+    assert "is refused" in container.exec(f"curl -sS http://{net.OTHER}").stdout
+    assert internet.arrivals() == before
 
 
 @pytest.mark.long
@@ -175,8 +227,24 @@ def test_a_nested_podman_runs_under_an_egress_policy(guest, pod, internet):
     assert internet.arrivals() == before + 1
 
 
+def test_a_record_of_format_1_tells_of_the_vm_and_what_to_restore(guest, pod, runtime, guest_kernel,
+                                                                  tmp_path):
+    grant(runtime, guest_kernel, qemu=impostor.answering(tmp_path))
+    container = guest().start()
+    qemu, server = helpers(container)
+    (runtime.root / container.id / "vm.json").write_text(
+        filled("vm/vm.json", qemu=json.dumps(identity(qemu)), netns=pod.netns.stat().st_ino,
+               virtiofsd=json.dumps(identity(server)), netns_path=pod.netns))
+    assert "Linux 6.1.0-old, 320 MiB, 3 CPUs" in layers(container)["vm"]["detail"]
+    assert helpers(container) == (qemu, server)
+    runtime("update", "--memory", "200m", container.id)
+    runtime.refuses("update", "--memory", "201m", container.id, saying="above the 200 MiB")
+    container.delete()
+    assert (pod.tables(), forwarding(pod)) == ([], "0\n1\n")
+
+
 def test_a_plain_container_gains_nothing_by_the_taps_name(pod, internet, runtime):
-    configure(runtime)
+    configure(runtime, vm={"enabled": True})
     gateway = pod.address.removesuffix("2") + "1"
     with net.entered(pod.netns):
         net.run("ip", "-batch", "-", input="link set eth0 down\nlink set eth0 name stockade-vm\n"

@@ -1,36 +1,25 @@
 """The host's side of a VM against a guest whose kernel has been taken over, and when parts fail.
 
-Root with every capability stands for the guest's kernel. The controls are the same attempts in a
+Root with every capability plays the guest's kernel. The controls are the same attempts in a
 plain container, or on what is not protected."""
 
 import os
 import random
 import signal
 import stat
-import struct
 import subprocess
 import time
 from pathlib import Path
 
 import pytest
-from harness import bind, eventually, host
+from harness import bind, eventually, host, impostor
 from harness.bundle import new_id
 from harness.egress import net
-from harness.vm import ALL_CAPABILITIES, KEY, grant, helpers
+from harness.impostor import LAYER, REPLY, REQUEST, frame
+from harness.vm import ALL_CAPABILITIES, KEY, grant, helpers, layers
 
 pytest_plugins = ["harness.egress", "harness.vm"]
 
-# Stands for QEMU and its guest: it answers the monitor, and then sends the given bytes to the host.
-IMPOSTOR = """#!/usr/bin/python3 -S
-import os, socket, struct, sys, time
-fds = {{word.split(",")[1]: int(word.split("=")[2]) for word in sys.argv if word[:7] == "socket,"}}
-for command in range(2):
-    os.read(fds["id=monitor"], 100)
-    os.write(fds["id=monitor"], b'{{"return": {{}}}}')
-{first}
-os.write(fds["id=link"], {sent})
-time.sleep(999)
-"""
 # Once its guest would run, it reports which of these worked as the error of `create`.
 ATTEMPTS = """
 worked = []
@@ -44,7 +33,6 @@ for name, attempt in (("read", lambda: open("/usr/bin/python3").close()),
         pass
 text = f"worked: {worked}".encode()
 """
-REQUEST, REPLY = 4, 10
 
 
 @pytest.fixture
@@ -116,18 +104,25 @@ def test_the_host_enforces_the_tree_and_jails_the_helpers(taken, make_bundle, mo
     assert "the guest's kernel panicked: Kernel panic - not syncing: sysrq" in container.errors()
 
 
-def frame(kind, payload=b"", value=0, size=None):
-    return struct.pack("=BBHIII", kind, 0, 0x5301, 0, value, size or len(payload)) + payload
+def test_the_hardened_jail_keeps_the_restrictions_of_a_binds_source(vm, guest_kernel, mount,
+                                                                    tmp_path):
+    grant(vm.runtime, guest_kernel, qemu=impostor.answering(tmp_path))
+    source = mount(tmp_path / "source", flags=host.MS_NOEXEC)
+    host.mount(None, source, None, host.MS_REMOUNT | host.MS_BIND | host.MS_RDONLY | host.MS_NOEXEC)
+    vm.mounts.append(bind(source, "/volume", "rw", "nodev"))
+
+    def restrictions():
+        flags = os.statvfs(f"/proc/{vm.create().pid}/root/volume").f_flag
+        return flags & (os.ST_RDONLY | os.ST_NOEXEC)
+
+    assert restrictions() == 0
+    vm.annotations["io.stockade.jail"] = "hardened"
+    assert restrictions() == os.ST_RDONLY | os.ST_NOEXEC
 
 
 def test_what_the_guest_sends_is_bounded_and_stays_text(vm, guest_kernel, tmp_path):
-    program = tmp_path / "impostor/bin/qemu"
-    program.parent.mkdir(parents=True)
-    grant(vm.runtime, guest_kernel, qemu=str(program))
-
     def send(sent):
-        program.write_text(IMPOSTOR.format(first="", sent=repr(sent)))
-        program.chmod(0o755)
+        grant(vm.runtime, guest_kernel, qemu=impostor.sending(tmp_path, repr(sent)))
 
     for sent, phrase in ((b"sixteen bytes!!!", "protocol: a message has a malformed header"),
                          (frame(REPLY, size=1 << 30), "a message has 1073741824 bytes"),
@@ -141,18 +136,68 @@ def test_what_the_guest_sends_is_bounded_and_stays_text(vm, guest_kernel, tmp_pa
     assert vm.create().status == "created"
 
 
+def test_the_guests_answers_to_later_commands_are_bounded_and_stay_text(vm, guest_kernel, tmp_path):
+    def start(answers):
+        grant(vm.runtime, guest_kernel, qemu=impostor.answering(tmp_path, answers))
+        return vm.start()
+
+    layer = frame(LAYER, b"vmm\x1b[2J" + b"x" * 5000, value=3, index=1)
+    container = start({impostor.INSPECT: [layer] * 40 + [frame(REPLY)],
+                       impostor.LIST: [frame(REPLY, b"PID\n1\x1b[2J")],
+                       impostor.SIGNAL_ALL: [frame(REPLY, b"container not running", 1)]})
+    assert vm.runtime("ps", container.id).stdout == "PID\n1\\x1b[2J\n"
+    rows = vm.runtime("inspect", "--format", "json", container.id).json()["layers"]
+    rows = [row for row in rows if row.get("reportedByGuest")]
+    assert [row["name"] for row in rows] == ["guest-vmm"] * 32
+    assert "\x1b" not in rows[0]["detail"] and len(rows[0]["detail"]) < 1100
+    refusal = vm.runtime.refuses("kill", "--all", container.id, "TERM", saying="could not signal")
+    assert "not running" not in refusal.stderr
+
+    container = start({impostor.INSPECT: [frame(LAYER, b"A name", value=6), frame(REPLY)]})
+    assert not layers(container)["guest"]["inForce"]
+    container.wait()
+    assert "a layer has a malformed name" in container.errors()
+
+
+@pytest.mark.long
+def test_a_guest_that_hangs_fails_start_with_the_cause(vm, guest_kernel, tmp_path):
+    grant(vm.runtime, guest_kernel, qemu=impostor.answering(tmp_path, {impostor.START: []}),
+          bootTimeout=10)
+    vm.add_hook("startContainer", "true", timeout=1)
+    container = vm.create()
+    vm.runtime.refuses("start", container.id, saying="did not start the container in 11 s")
+    assert container.status == "stopped"
+
+
+def test_a_file_server_that_is_taken_over_cannot_connect_or_start_a_program(vm, guest_kernel,
+                                                                            tmp_path):
+    attempts = """
+import os, socket, subprocess, sys
+worked = []
+for name, attempt in (("socket", lambda: socket.socket(socket.AF_UNIX).close()),
+                      ("execute", lambda: subprocess.run("/usr/bin/true"))):
+    try:
+        attempt()
+        worked.append(name)
+    except PermissionError:
+        pass
+sys.exit(f"worked: {worked}")
+"""
+    server = impostor.write_program(tmp_path / "server", attempts)
+    control = subprocess.run([server], capture_output=True, text=True)
+    assert control.stderr == "worked: ['socket', 'execute']\n"
+    grant(vm.runtime, guest_kernel, virtiofsd=server, qemu=impostor.sending(tmp_path, 'b""'))
+    vm.refused("virtiofsd ended with exit status 1: worked: []")
+
+
 def test_a_hypervisor_that_is_taken_over_finds_nothing(vm, guest_kernel, tmp_path):
     script = f"import os, socket{ATTEMPTS}print(text.decode())"
     control = subprocess.run(["/usr/bin/python3", "-c", script], capture_output=True, text=True,
                              check=True)
     assert control.stdout == "worked: ['read', 'socket', 'fork', 'setuid']\n"
 
-    program = tmp_path / "impostor/bin/qemu"
-    program.parent.mkdir(parents=True)
     reply = f'struct.pack("=BBHIII", {REPLY}, 0, 0x5301, 0, 1, len(text)) + text'
-    program.write_text(IMPOSTOR.format(first=ATTEMPTS, sent=reply))
-    program.chmod(0o755)
-    grant(vm.runtime, guest_kernel, qemu=str(program))
+    grant(vm.runtime, guest_kernel, qemu=impostor.sending(tmp_path, reply, ATTEMPTS))
     vm.refused("worked: []")
 
 
@@ -168,6 +213,12 @@ def test_the_end_of_a_helper_stops_the_container_with_the_cause(vm, background, 
     assert job.communicate(timeout=host.PATIENCE)[1].decode() == (
         f"stockade: vm: {name} ended with signal SIGKILL\n")
     assert job.returncode == 255
+
+
+def test_a_guest_that_kvm_has_stopped_is_noticed(vm, guest_kernel, tmp_path):
+    complain = 'os.write(2, b"KVM internal error. Suberror: 1\\n")'
+    grant(vm.runtime, guest_kernel, qemu=impostor.sending(tmp_path, 'b""', complain))
+    vm.refused("the guest has stopped: KVM internal error. Suberror: 1")
 
 
 def test_a_guest_that_never_boots_fails_create_with_the_cause(vm, guest_kernel, tmp_path):

@@ -1,6 +1,7 @@
 // Makes the stand-in, starts the helpers beside it, and has the guest create the container.
 #include <sched.h>
 #include <sys/socket.h>
+#include <sys/sysinfo.h>
 
 #include "hooks/interrupts.hpp"
 #include "oci/executor/native/affinity.hpp"
@@ -15,6 +16,7 @@
 #include "runtime/sys/undo.hpp"
 #include "runtime/vm/file_server.hpp"
 #include "runtime/vm/network.hpp"
+#include "runtime/vm/oom.hpp"
 #include "runtime/vm/qemu.hpp"
 #include "runtime/vm/stand_in.hpp"
 
@@ -52,7 +54,7 @@ struct Wiring {
     Fd logs[vm::log_sources];
 };
 
-// The guest's runtime cannot make it where the host has the root read-only.
+// Makes process.cwd on the host, since the guest cannot write to a read-only root.
 class WorkingDirectory final : public Setup {
 public:
     explicit WorkingDirectory(std::string path) : path_(std::move(path)) { delays_process = true; }
@@ -77,10 +79,25 @@ void add_host_layers(const jail::Plan& whole, jail::Plan& helper) {
     helper.selinux_label = whole.selinux_label;
 }
 
-// 0 unless the container has a cgroup of its own in which the stand-in would run into the limit.
-std::uint64_t enforced_memory_limit(const Prepared& prepared) {
-    const std::optional<std::int64_t>& limit = prepared.cgroup.resources.memory.limit;
-    return limit > 0 && prepared.record.cgroup.find("memory") != nullptr ? *limit : 0;
+// The memory limit in MiB, if the stand-in can be trusted to run into it; otherwise 0.
+std::uint32_t exhaustible_mib(const Prepared& prepared, const Container& container) {
+    const std::int64_t limit = prepared.cgroup.resources.memory.limit.value_or(0);
+    const cgroup::Directory* directory = container.cgroup().location().find("memory");
+    if (limit <= 0 || directory == nullptr) return 0;
+    struct sysinfo host{};
+    sys::check(::sysinfo(&host), "read the size of the swap space");
+    const std::uint64_t swap = std::uint64_t{host.totalswap} * host.mem_unit;
+    return vm::can_exhaust(*directory, limit, swap) ? static_cast<std::uint32_t>(limit >> 20) : 0;
+}
+
+// As in a plain container, a hook without a timeout may take any time.
+int start_timeout_ms(const Prepared& prepared) {
+    std::int64_t total = prepared.machine->boot_timeout_ms;
+    for (const hooks::Hook& hook : prepared.spec.hooks.start_container) {
+        if (!hook.timeout_seconds) return -1;
+        total += std::int64_t{*hook.timeout_seconds} * 1000;
+    }
+    return total <= INT32_MAX ? static_cast<int>(total) : -1;
 }
 
 VmRecord first_record(const Prepared& prepared, const sys::Process& stand_in) {
@@ -113,7 +130,7 @@ void start_helpers(const Prepared& prepared, const jail::Plan& whole, const Cont
                                  SOCK_STREAM);
     sys::remove_file(folder.fd(), files_socket);
     sys::SocketPair monitor = make_stream_pair();
-    // Through the host's /dev/null, a helper that is root could change that node.
+    // Not the host's /dev/null, since a helper that is root could change that node's mode.
     const Fd no_input = sys::make_pipe().reader;
 
     cgroup::Cgroup& cgroups = container.cgroup();
@@ -190,7 +207,7 @@ Fd create(const Settings&, const CreateRequest& request, Prepared& prepared, Con
                            .result = barrier.result,
                            .hook_failure_mark = {hook_failure_mark},
                            .boot_timeout_ms = prepared.machine->boot_timeout_ms,
-                           .memory_limit = enforced_memory_limit(prepared)};
+                           .start_timeout_ms = start_timeout_ms(prepared)};
     Wiring wiring(setup, container.folder());
     const vm::Control control(std::move(wiring.creator));
 
@@ -213,8 +230,9 @@ Fd create(const Settings&, const CreateRequest& request, Prepared& prepared, Con
     await_creation(control, container, !request.handover.detach);
 
     container.save_report(stand_in.report(), {});
+    const std::uint32_t memory_limit = exhaustible_mib(prepared, container);
     Fd master = hand_over(request.handover, stand_in.process(), std::move(terminal.master), true);
-    control.send({vm::Frame::Kind::commit});
+    control.send({.kind = vm::Frame::Kind::commit, .value = memory_limit});
     return master;
 }
 

@@ -1,6 +1,7 @@
 #include "oci/executor/vm/guest_config.hpp"
 
 #include <sched.h>
+#include <sys/statvfs.h>
 #include <sys/utsname.h>
 
 #include <algorithm>
@@ -82,12 +83,15 @@ void write_process(const bundle::Process& process, const std::vector<std::string
     write_scheduling(process, out);
 }
 
-void write_limits(const cgroup::Resources& resources, json::Writer& out) {
-    if (const auto limit = vm::memory_limit_of(resources)) {
-        out.key("memory").object([&] { out.field("limit", *limit); });
+// `limits` are those of vm::guest_limits().
+void write_limits(const cgroup::Resources& limits, json::Writer& out) {
+    if (limits.memory.limit) {
+        out.key("memory").object([&] { out.field("limit", limits.memory.limit); });
     }
-    if (resources.pids_limit)
-        out.key("pids").object([&] { out.field("limit", resources.pids_limit); });
+    if (limits.pids_limit) out.key("pids").object([&] { out.field("limit", limits.pids_limit); });
+    out.key("unified").object([&] {
+        for (const auto& [file, value] : limits.unified) out.field(file, value);
+    });
 }
 
 void write_device_rule(const cgroup::DeviceRule& rule, json::Writer& out) {
@@ -110,10 +114,10 @@ void write_devices(const Prepared& prepared, const Split& split, json::Writer& o
     });
     const cgroup::Resources& resources = prepared.spec.linux.resources;
     out.key("resources").object([&] {
-        write_limits(resources, out);
+        write_limits(vm::guest_limits(resources), out);
         out.key("devices").array([&] {
             for (const cgroup::DeviceRule& rule : resources.devices) write_device_rule(rule, out);
-            // Those that were binds come without a rule, since a rootless engine can set none.
+            // The devices that replace binds need rules too, which a rootless engine leaves out.
             for (size_t i = prepared.spec.linux.devices.size(); i < split.devices.size(); ++i) {
                 const dev_t number = split.devices[i].number;
                 write_device_rule({true, 'c', major(number), minor(number), "rwm"}, out);
@@ -122,17 +126,34 @@ void write_devices(const Prepared& prepared, const Split& split, json::Writer& o
     });
 }
 
+// The file server only reads and writes files, so the guest has to apply most of these.
+void add_restrictions(FdRef mount, std::vector<std::string>& options) {
+    constexpr unsigned long no_symlinks = 0x2000;  // ST_NOSYMFOLLOW, since Linux 5.10
+    constexpr std::pair<unsigned long, const char*> restrictions[] = {{ST_RDONLY, "ro"},
+                                                                      {ST_NOSUID, "nosuid"},
+                                                                      {ST_NODEV, "nodev"},
+                                                                      {ST_NOEXEC, "noexec"},
+                                                                      {no_symlinks, "nosymfollow"}};
+    struct statvfs status{};
+    sys::check(::fstatvfs(mount.get(), &status), "examine a mount");
+    for (const auto& [flag, option] : restrictions) {
+        if ((status.f_flag & flag) != 0) options.emplace_back(option);
+    }
+}
+
 void write_mounts(const Split& split, const sys::Process& stand_in, json::Writer& out) {
     const Fd tree =
         sys::open_at(FdRef::cwd(), fmt::format("/proc/{}/root", stand_in.pid()), O_PATH);
     for (auto [mount, is_from_host] : split.mounts) {
         if (is_from_host) {
-            // The guest would resolve the image's absolute links in its own root.
+            // Resolved here, since the guest would follow the image's absolute links in its own
+            // root.
             const Fd place = sys::find_in_root(tree, mount.destination, O_PATH);
             const bool is_covered = !place || !sys::is_mount_root(place);
             if (is_covered) continue;
             mount.source =
                 vm::guest::share + sys::read_link(FdRef::cwd(), sys::descriptor_path(place));
+            add_restrictions(place, mount.options);
         }
         out.object([&, &each = mount] {
             out.field("destination", each.destination).field("source", each.source);
@@ -147,7 +168,7 @@ std::string text_of(const policy::Written& written) {
     return written.is_json() ? written.json : text::join(written.words, " ");
 }
 
-// The policies are those that the host has chosen for this container, with their profiles expanded.
+// Visits each extension that the guest applies, with its key.
 template <class Visit>
 void for_each_of_guest(const Visit& visit) {
     for (const Extension* extension : all_extensions()) {
@@ -157,7 +178,7 @@ void for_each_of_guest(const Visit& visit) {
 
 void write_annotations(const Prepared& prepared, json::Writer& out) {
     for (const auto& [key, value] : prepared.spec.annotations) {
-        // Those of crun would change the guest's container as they have changed the host's.
+        // The host has applied crun's annotations, and the guest must not apply them again.
         if (key.starts_with(annotation_prefix) || key.starts_with("run.oci.")) continue;
         out.field(key, value);
     }
@@ -206,10 +227,13 @@ void write_linux(const Prepared& prepared, const Split& split, const json::Node&
                  out);
     out.field("cgroupsPath", "/container").key("namespaces").array([&] {
         for (const bundle::Word& type : bundle::namespace_types) {
-            const bool is_optional = type.value == CLONE_NEWTIME;
-            if (type.value == CLONE_NEWUSER) continue;
+            const bool is_user = type.value == CLONE_NEWUSER;
+            const bool is_optional = is_user || type.value == CLONE_NEWTIME;
             if (is_optional && !prepared.spec.linux.has_namespace(type.value)) continue;
-            out.object([&] { out.field("type", type.name); });
+            out.object([&] {
+                out.field("type", type.name);
+                if (is_user) out.field("path", vm::guest::user_namespace);
+            });
         }
     });
     write_devices(prepared, split, out);
@@ -246,6 +270,14 @@ std::string encode_creation(const Prepared& prepared, const Split& split,
         out.field("config", encode_config(prepared, split, env, stand_in));
         out.field("operatorConfig", encode_operator_config(prepared.policies.config));
         out.key("addedFiles").list(split.added_files);
+        if (!prepared.spec.linux.has_namespace(CLONE_NEWUSER)) return;
+        // From the kernel, since a config that joins a namespace need not have them.
+        out.key("idMaps").object([&] {
+            for (const char* file : {"uid_map", "gid_map"}) {
+                out.field(file, sys::read_file(FdRef::cwd(),
+                                               fmt::format("/proc/{}/{}", stand_in.pid(), file)));
+            }
+        });
     });
     return out.text();
 }
@@ -255,9 +287,9 @@ std::string encode_process(const bundle::Process& process, const std::vector<std
     return out.object([&] { write_process(process, env, out); }).text();
 }
 
-std::string encode_limits(const cgroup::Resources& resources) {
+std::string encode_limits(const cgroup::Resources& limits) {
     json::Writer out;
-    return out.object([&] { write_limits(resources, out); }).text();
+    return out.object([&] { write_limits(limits, out); }).text();
 }
 
 }  // namespace stockade::oci::in_vm

@@ -17,7 +17,7 @@ std::string encode_creation(const Prepared& prepared, const Split& split,
 // As `exec --process` takes it, without the host's security labels.
 std::string encode_process(const bundle::Process& process, const std::vector<std::string>& env);
 
-// The limits that the guest enforces, as `update --resources` takes them.
-std::string encode_limits(const cgroup::Resources& resources);
+// The result of vm::guest_limits(), as `update --resources` takes it.
+std::string encode_limits(const cgroup::Resources& limits);
 
 }  // namespace stockade::oci::in_vm

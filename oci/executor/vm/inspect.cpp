@@ -75,23 +75,15 @@ InspectedLayer reported(std::string_view name, bool in_force, std::string_view d
             .facts = [](json::Writer& out) { out.field("reportedByGuest", true); }};
 }
 
-// Each line is a name, "yes" or "no", and a detail, with tabs between them.
 void add_guest_layers(const Container& container, std::vector<InspectedLayer>& layers) {
     if (container.cgroup().frozen()) throw Error("it is paused");
     const vm::Control control = connect(container);
     control.request(vm::Operation::inspect, {});
     constexpr int patience_ms = 30'000;
-    const std::string answer = control.await_reply(patience_ms);
-    const auto lines = text::words(answer, "\n");
-    constexpr size_t most = 32;
-    for (const std::string_view line : lines) {
-        const auto cells = text::split(line, '\t');
-        if (lines.size() > most || cells.size() != 3 || cells[0].size() > most ||
-            cells[0].find_first_not_of("abcdefghijklmnopqrstuvwxyz-") != std::string_view::npos) {
-            throw Error("its answer is malformed");
-        }
-        layers.push_back(reported(cells[0], cells[1] == "yes", cells[2]));
-    }
+    const size_t most = layers.size() + vm::max_guest_layers;
+    control.await_reply(patience_ms, [&](const vm::GuestLayer& each) {
+        if (layers.size() < most) layers.push_back(reported(each.name, each.in_force, each.detail));
+    });
 }
 
 template <class Examine>

@@ -6,7 +6,7 @@
 
 #include "oci/state/container.hpp"
 #include "runtime/vm/control.hpp"
-#include "runtime/vm/settings.hpp"
+#include "runtime/vm/limits.hpp"
 
 namespace stockade::oci::in_vm {
 

@@ -13,6 +13,7 @@
 #include "runtime/sys/text.hpp"
 #include "runtime/vm/guest/layout.hpp"
 #include "runtime/vm/helper.hpp"
+#include "runtime/vm/ids.hpp"
 #include "runtime/vm/stand_in.hpp"
 
 namespace stockade::oci::in_vm {
@@ -34,8 +35,9 @@ bool is_for_guest(const jail::Mount& mount) {
     return std::ranges::count(text::words(guest_filesystems), mount.type) > 0;
 }
 
-// The mount point must exist though the root may be read-only, and later binds may lie below it. A
-// tmpfs is made as the guest will make it, since that copies its mode and its files from here.
+// An empty tmpfs on the host, where the guest will mount a filesystem of its own. It provides the
+// mount point in a read-only root, and room for those of later binds below it. For a tmpfs it has
+// the same options, since the guest may copy its mode and its files from here.
 jail::Mount placeholder_for(const jail::Mount& mount) {
     jail::Mount placeholder{.origin = mount.origin,
                             .source = "tmpfs",
@@ -107,7 +109,8 @@ private:
         host.push_back(std::move(mount));
     }
 
-    // Engines bind some of what the guest has of its own, above all without root.
+    // Rootless engines bind the host's /sys, /dev/null and the like, for which the guest uses its
+    // own. Returns whether this bind is one of those.
     bool replace_bind(const jail::Mount& mount) {
         if (mount.destination == "/run/notify" && !prepared_.record.notify_socket.empty()) {
             add_to_guest(mount,
@@ -115,7 +118,7 @@ private:
             return true;
         }
         const Fd source(::open(mount.source.c_str(), O_PATH | O_CLOEXEC));
-        // Mounting it will say what is wrong.
+        // A missing source is reported when it is mounted.
         if (!source) return false;
         const struct stat status = sys::status_of(source);
         if (S_ISSOCK(status.st_mode) || S_ISFIFO(status.st_mode)) {
@@ -161,14 +164,6 @@ bool is_of_kernel(const std::string& path) {
            sys::is_within(clean, "/dev");
 }
 
-// `ranges` are those of a user namespace of the container's own.
-bool maps_unprivileged_id(const std::vector<jail::IdRange>& ranges) {
-    return std::ranges::any_of(ranges, [](const jail::IdRange& range) {
-        return range.inside <= vm::unprivileged_id &&
-               vm::unprivileged_id - range.inside < range.count;
-    });
-}
-
 }  // namespace
 
 void require_nothing_lost(const jail::Plan& plan, const bundle::Spec& spec) {
@@ -182,14 +177,12 @@ void require_nothing_lost(const jail::Plan& plan, const bundle::Spec& spec) {
 
 jail::Plan stand_in_plan(jail::Namespaces namespaces, const bundle::Spec& spec) {
     jail::Plan plan{.namespaces = std::move(namespaces), .no_new_privs = true};
-    const jail::IdMaps& maps = spec.linux.mappings;
-    const bool has_unprivileged_id =
-        spec.linux.has_namespace(CLONE_NEWUSER)
-            ? maps_unprivileged_id(maps.uids) && maps_unprivileged_id(maps.gids)
-            : vm::maps_unprivileged_id();
-    // An ordinary user could no longer examine or enter a process of one of its other ids.
-    if (has_unprivileged_id && ::geteuid() == 0)
+    const jail::IdMaps maps =
+        spec.linux.has_namespace(CLONE_NEWUSER) ? spec.linux.mappings : vm::own_id_maps();
+    // An ordinary user can neither examine nor enter a process that has one of its other ids.
+    if (vm::has_unprivileged_id(maps) && ::geteuid() == 0) {
         plan.user = {vm::unprivileged_id, vm::unprivileged_id};
+    }
     plan.filters.push_back(vm::stand_in_filter());
     return plan;
 }

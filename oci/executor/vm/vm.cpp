@@ -2,7 +2,6 @@
 
 #include <sys/socket.h>
 
-#include <algorithm>
 #include <csignal>
 #include <ctime>
 
@@ -64,49 +63,43 @@ void send_signal(const Container& container, int signal, bool all) {
     const vm::Control control = connect(container);
     if (!all) return control.send({.kind = vm::Frame::Kind::signal, .value = SIGSTOP});
     control.request(Operation::signal_all, std::to_string(signal));
-    if (!container.cgroup().frozen()) control.await_reply(answer_timeout_ms);
+    if (container.cgroup().frozen()) return;
+    try {
+        control.await_reply(answer_timeout_ms);
+    } catch (const vm::FailedRequest&) {
+        // In its own words the guest could tell the engine that the container is not running.
+        throw Error("vm: the guest could not signal its processes");
+    }
 }
 
 // The host's memory limit stays that of the whole guest, whose caches may fill it.
 void update(const Container& container, cgroup::Resources resources) {
     const VmRecord record = VmRecord::load(container);
-    const auto names_limit = [](const auto& each) { return each.first == "memory.max"; };
-    const bool sets_memory = resources.memory.limit.value_or(0) != 0 ||
-                             std::ranges::any_of(resources.unified, names_limit);
-    if (sets_memory &&
+    if (vm::changes_memory_limit(resources) &&
         vm::memory_limit_of(resources).value_or(UINT64_MAX) > record.memory_ceiling) {
         throw Error("a VM's memory cannot be raised above the {} MiB that it was created with",
                     record.memory_ceiling >> 20);
     }
-    const std::string limits = encode_limits(resources);
-    const bool concerns_guest = sets_memory || resources.pids_limit;
+    const cgroup::Resources guest = vm::guest_limits(resources);
+    const bool concerns_guest = guest.memory.limit || guest.pids_limit || !guest.unified.empty();
     if (concerns_guest && container.cgroup().frozen()) {
         throw Error("the memory and pids limits of a paused VM cannot be changed");
     }
     resources.memory = {.reservation = resources.memory.reservation};
-    std::erase_if(resources.unified, names_limit);
-    if (resources.pids_limit)
-        resources.pids_limit = vm::host_pids_limit(*resources.pids_limit, record.size);
-    if (concerns_guest) ask(container, Operation::update, limits);
-    native::executor.update(container, std::move(resources));
+    if (concerns_guest) ask(container, Operation::update, encode_limits(guest));
+    native::executor.update(container, vm::host_limits(std::move(resources), record.size));
 }
 
+// The guest formats the table, so that the host has only to escape it.
 std::string describe_processes(const Container& container) {
     if (!container.init()) return {};
     if (container.cgroup().frozen()) throw Error("a paused VM cannot list its processes");
-    std::vector<std::vector<std::string>> rows{{"UID", "PID", "PPID", "STATE", "CMD"}};
-    const std::string lines = ask(container, Operation::list);
-    for (const std::string_view line : text::words(lines, "\n")) {
-        const auto cells = text::split(line, '\t');
-        // A longer cell would widen every row.
-        const auto is_wide = [](std::string_view cell) { return cell.size() > 10; };
-        if (cells.size() != rows[0].size() ||
-            std::any_of(cells.begin(), cells.end() - 1, is_wide)) {
-            throw Error("vm: the guest's list of processes is malformed");
-        }
-        rows.emplace_back(cells.begin(), cells.end());
+    const std::string table = ask(container, Operation::list);
+    std::string shown;
+    for (const std::string_view line : text::words(table, "\n")) {
+        shown += text::printable(line) + '\n';
     }
-    return text::table(rows);
+    return shown;
 }
 
 void disconnect(const Container& container) {
@@ -117,7 +110,8 @@ void disconnect(const Container& container) {
         vm::disconnect_tap(netns, record->forwarding);
 }
 
-// The tap goes with QEMU, and a namespace that was made for the container with the stand-in.
+// The kernel removes the tap with QEMU, and the container's own namespace with the stand-in. Only
+// a namespace that was joined still has our rules.
 void end(const Container& container) {
     native::executor.end(container);
     log::attempt([&] { in_context("vm", [&] { disconnect(container); }); });

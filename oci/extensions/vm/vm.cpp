@@ -5,6 +5,7 @@
 #include "oci/extensions/extension.hpp"
 #include "oci/extensions/prepared.hpp"
 #include "oci/extensions/vm/refusals.hpp"
+#include "runtime/jail/harden.hpp"
 #include "runtime/sys/json_writer.hpp"
 #include "runtime/sys/process.hpp"
 #include "runtime/sys/text.hpp"
@@ -104,15 +105,21 @@ void size_host_cgroup(const vm::Machine& machine, Prepared& prepared) {
         memory.swap = limit + std::clamp<std::int64_t>(*memory.swap - *memory.limit, 0, limit);
     }
     if (vm::memory_limit_of(resources) || may_limit) memory.limit = limit;
-    std::erase_if(resources.unified, [](const auto& each) { return each.first == "memory.max"; });
     memory.disable_oom_killer.reset();
-    if (resources.pids_limit) {
-        resources.pids_limit = vm::host_pids_limit(*resources.pids_limit, machine.size);
-    }
+    resources = vm::host_limits(resources, machine.size);
     if (machine.accelerator == vm::Accelerator::kvm && !prepared.cgroup.rootless) {
         resources.devices.push_back({true, 'c', vm::kvm_major, vm::kvm_minor, "rwm"});
     }
     prepared.cgroup.owner.reset();
+}
+
+// The guest applies the hardened jail, but its rule for binds is about their sources on the host.
+void harden_binds(Prepared& prepared) {
+    constexpr std::string_view key = "jail";
+    if (!prepared.policies.config.floor(key) && !prepared.policies.annotation(key)) return;
+    jail::Plan only_root{.root = std::move(prepared.plan.root)};
+    jail::harden(only_root, {});
+    prepared.plan.root = std::move(only_root.root);
 }
 
 std::unique_ptr<Setup> plan_create(Prepared& prepared) {
@@ -126,13 +133,15 @@ std::unique_ptr<Setup> plan_create(Prepared& prepared) {
         require_possible_in_vm(prepared.spec);
     });
     check_landlock_records(prepared);
+    harden_binds(prepared);
     if (!asked) asked.emplace();
     if (object.vcpus > 0U) asked->cpus = object.vcpus;
     if (object.memory) asked->memory = object.memory;
 
     vm::Machine machine = find_parts(settings, object);
     machine.size = vm::choose_size(*asked, prepared.cgroup.resources);
-    // The pids limit has been read as the spec's version means it.
+    // The guest needs the limits as compiled, since the meaning of pids.limit depends on
+    // ociVersion.
     prepared.spec.linux.resources = prepared.cgroup.resources;
     size_host_cgroup(machine, prepared);
     prepared.plan.notes.push_back(

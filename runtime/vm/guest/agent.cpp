@@ -9,7 +9,6 @@
 #include <csignal>
 #include <map>
 
-#include "runtime/sys/clock.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/log.hpp"
 #include "runtime/sys/process.hpp"
@@ -30,10 +29,6 @@ Fd duplicate(FdRef file) {
     return Fd(sys::check(::fcntl(file.get(), F_DUPFD_CLOEXEC, 0), "copy a descriptor"));
 }
 
-void make_non_blocking(FdRef file) {
-    sys::check(::fcntl(file.get(), F_SETFL, O_NONBLOCK), "set up a stream");
-}
-
 std::string file_of(SessionId id, std::string_view kind) {
     return fmt::format("/run/{}.{}", id, kind);
 }
@@ -50,9 +45,10 @@ void write_answer(FdRef file, Kind kind, Outcome outcome, std::string_view text)
     sys::write_all(file, encode(frame), "an answer");
 }
 
-// The life of the child that serves a request. Its frames for the host go to `answers`.
+// Runs in the child that serves a request.
 [[noreturn]] void perform_request(Perform perform, const Request& request,
-                                  std::span<const Fd, 3> streams, FdRef answers) {
+                                  std::span<const Fd, 3> streams) {
+    FdRef answers = request.answers;
     try {
         for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {
             if (streams[fd]) sys::check(::dup2(streams[fd].get(), fd), "attach a stream");
@@ -98,9 +94,8 @@ public:
         if (report_exits()) return;
         poller.watch(signals_, POLLIN, [this] { reap(); });
         poller.watch(readiness_, POLLIN, [this] { take_notification(); });
-        const std::int64_t now = sys::monotonic_ms();
-        if (balloon_due_ && now >= *balloon_due_) start_balloon();
-        poller.run(balloon_due_ ? static_cast<int>(*balloon_due_ - now) : -1);
+        if (balloon_due_.left_ms() == 0) start_balloon();
+        poller.run(balloon_due_.left_ms());
         if (!relay_.is_open()) throw Error("the host has closed the port");
     }
 
@@ -174,20 +169,18 @@ private:
         }
         // Loading the driver takes a while, which a short job should not have to wait for.
         constexpr int balloon_delay_ms = 2000;
-        if (request.operation == Operation::start) {
-            balloon_due_ = sys::monotonic_ms() + balloon_delay_ms;
-        }
+        if (request.operation == Operation::start) balloon_due_ = Deadline(balloon_delay_ms);
         session.answers = sys::make_memory_file("answers", "");
+        request.answers = session.answers;
         session.server = sys::fork_process().pid();
-        if (session.server == 0) perform_request(perform_, request, theirs, session.answers);
+        if (session.server == 0) perform_request(perform_, request, theirs);
     }
 
-    // Through it the host takes back the memory that the guest has freed.
     void start_balloon() {
-        balloon_due_.reset();
+        balloon_due_ = Deadline();
         if (sys::fork_process()) return;
         sys::close_descriptors(STDERR_FILENO + 1, {});
-        ::_exit(log::attempt([] { load_module("virtio_balloon"); }) ? 0 : 1);
+        ::_exit(log::attempt([] { report_free_pages(); }) ? 0 : 1);
     }
 
     // Returns whether the request has succeeded.
@@ -218,8 +211,7 @@ private:
             make_non_blocking(session.terminal);
             session.streams[STDIN_FILENO] = duplicate(session.terminal);
             session.streams[STDOUT_FILENO] = duplicate(session.terminal);
-            // An init system closes its console and opens it again, which must not look like the
-            // end.
+            // An init system reopens its console, and the gap must not end the stream.
             session.terminal_peer =
                 Fd(::ioctl(session.terminal.get(), TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC));
         }
@@ -270,7 +262,7 @@ private:
             const int status = sys::exit_code(*session.wait_status);
             // What was written through a shared mapping may still be in the guest's memory alone.
             if (id == init_session) ::sync();
-            const bool was_killed = id == init_session && status == 128 + SIGKILL;
+            const bool was_killed = id == init_session && status == killed_status;
             const std::uint8_t out_of_memory = was_killed && memory_has_run_out() ? 1 : 0;
             relay_.drop(id);
             relay_.send({Kind::exited, out_of_memory, id, static_cast<std::uint32_t>(status)});
@@ -291,7 +283,7 @@ private:
     Fd readiness_;
     Relay relay_;
     std::map<SessionId, Session> sessions_;
-    std::optional<std::int64_t> balloon_due_;
+    Deadline balloon_due_;
 };
 
 }  // namespace

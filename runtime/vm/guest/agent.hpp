@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "runtime/sys/error.hpp"
+#include "runtime/sys/fd.hpp"
 #include "runtime/vm/frame.hpp"
 
 namespace stockade::vm::guest {
@@ -13,6 +14,7 @@ namespace stockade::vm::guest {
 struct Request {
     Operation operation;
     std::string_view payload;
+    FdRef answers;  // The frames written to it go to the host before the reply.
     // For one that starts a process, which inherits the caller's streams unless it has a terminal.
     std::string pid_file;
     std::string console_socket;  // Empty without a terminal.

@@ -13,6 +13,9 @@ inline constexpr const char* root = "/rootfs";
 // The kernel's modules, inside that tree. The container's own /dev covers them.
 inline constexpr const char* modules_in_tree = "/dev/.stockade-modules";
 
+// The user namespace that the container joins, if it has one on the host.
+inline constexpr const char* user_namespace = "/run/user-namespace";
+
 // A folder with a socket at which a service says that it is ready.
 inline constexpr const char* readiness_folder = "/run/readiness";
 inline constexpr const char* readiness_socket = "notify.sock";

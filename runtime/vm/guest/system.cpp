@@ -9,6 +9,7 @@
 
 #include <algorithm>
 
+#include "runtime/sys/child_task.hpp"
 #include "runtime/sys/clock.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/log.hpp"
@@ -140,6 +141,43 @@ void load_module(const std::string& name) {
     const ModuleIndex index(folder);
     if (!index.files_of(name).empty()) return load_from(folder, index, name);
     for (const std::string& each : index.resolve(name)) load_from(folder, index, each);
+}
+
+void report_free_pages() {
+    load_module("virtio_balloon");
+    // Blocks of 32 KiB. With the default of 2 MiB an idle guest keeps over 10 MiB that are free.
+    sys::write_control(FdRef::cwd(), "/sys/module/page_reporting/parameters/page_reporting_order",
+                       "3");
+}
+
+// The file server shows owners by the container's ids, so those must be the guest kernel's too.
+// An outer namespace gives them the host's numbers, and the inner one maps these back.
+void mirror_user_namespace(const sys::IdMaps& maps) {
+    sys::IdMaps reversed = maps;
+    for (auto* ranges : {&reversed.uids, &reversed.gids}) {
+        for (sys::IdRange& range : *ranges) std::swap(range.inside, range.outside);
+    }
+    const Fd outer = sys::make_user_namespace(reversed);
+    sys::ChildTask task([&](FdRef) {
+        sys::check(::setns(outer.get(), CLONE_NEWUSER), "enter a user namespace");
+        sys::ChildTask::Result result;
+        result.descriptors.push_back(sys::make_user_namespace(maps));
+        return result;
+    });
+    const Fd inner = std::move(task.finish().descriptors.at(0));
+    sys::create_file(FdRef::cwd(), user_namespace, "");
+    sys::check(
+        ::mount(sys::descriptor_path(inner).c_str(), user_namespace, nullptr, MS_BIND, nullptr),
+        "keep the user namespace");
+}
+
+void provide_device(mode_t mode, dev_t number) {
+    if (!S_ISCHR(mode)) return;
+    sys::make_directory(FdRef::cwd(), "/dev/char", 0755);
+    const std::string path = fmt::format("/dev/char/{}:{}", major(number), minor(number));
+    if (sys::status_at(FdRef::cwd(), path)) return;
+    sys::check(::mknod(path.c_str(), S_IFCHR, number), "make '{}'", path);
+    sys::check(::chmod(path.c_str(), mode & ALLPERMS), "set the mode of '{}'", path);
 }
 
 void configure_network(const GuestNetwork& network, pid_t init) {

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from conformance.support.kernel import (  # noqa: F401 (tests reach these through this module)
-    CGROUP_ROOT, MS_BIND, MS_PRIVATE, MS_RDONLY, MS_REC, MS_REMOUNT, MS_SHARED, MS_SLAVE,
+    CGROUP_ROOT, MS_BIND, MS_NOEXEC, MS_PRIVATE, MS_RDONLY, MS_REC, MS_REMOUNT, MS_SHARED, MS_SLAVE,
     cgroup_mode, cgroups_of, libc, mount, mounts, parse_mounts, unmount)
 
 # Only a hang should ever reach it, also under software emulation.

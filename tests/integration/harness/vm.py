@@ -23,6 +23,7 @@ ALL_CAPABILITIES = """CHOWN DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID KILL SETG
     SYS_RAWIO SYS_CHROOT SYS_PTRACE SYS_PACCT SYS_ADMIN SYS_BOOT SYS_NICE SYS_RESOURCE SYS_TIME
     SYS_TTY_CONFIG MKNOD LEASE AUDIT_WRITE AUDIT_CONTROL SETFCAP MAC_OVERRIDE MAC_ADMIN SYSLOG
     WAKE_ALARM BLOCK_SUSPEND AUDIT_READ PERFMON BPF CHECKPOINT_RESTORE""".split()
+CGROUP = {"destination": "/sys/fs/cgroup", "type": "cgroup", "source": "cgroup", "options": ["ro"]}
 
 
 @pytest.fixture
@@ -38,21 +39,24 @@ def debian_13(runtime):
 
 @pytest.fixture
 def guest_kernel(request):
-    """The kernel folder, in a place that every user can read."""
+    """The kernel folder, in a place that every user can read. A parameter names another image."""
     if os.geteuid() != 0:
         pytest.skip("needs root")
     if platform.machine() != "x86_64":
         pytest.skip("a VM runs only on x86-64")
-    if SANITIZED or b"/ld-linux" in RUNTIME.read_bytes()[:4096]:
+    if SANITIZED:
+        pytest.skip("a sanitized build cannot be a guest's init")
+    if b"/ld-linux" in RUNTIME.read_bytes()[:4096]:
         pytest.skip("needs a static build, which is the guest's init")
     if "debian_13" not in request.fixturenames and not shutil.which("qemu-system-x86_64"):
         pytest.skip("the lane has no QEMU" if IN_LANE else "needs qemu-system-x86_64")
-    chosen = os.environ.get("STOCKADE_VM_KERNEL")
-    if not chosen and not images.is_built("kernel"):
+    image = getattr(request, "param", "kernel")
+    chosen = image == "kernel" and os.environ.get("STOCKADE_VM_KERNEL")
+    if not chosen and not images.is_built(image):
         pytest.skip("needs what a guest boots: see tests/integration/README.md")
     place = Path("/run/guest-kernel")
     place.mkdir(exist_ok=True)
-    host.mount(chosen or images.location("kernel"), place, None, host.MS_BIND)
+    host.mount(chosen or images.location(image), place, None, host.MS_BIND)
     yield place
     host.unmount(place)
 

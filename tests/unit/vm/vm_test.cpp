@@ -6,10 +6,11 @@
 
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/process.hpp"
+#include "runtime/vm/limits.hpp"
 #include "runtime/vm/modules.hpp"
 #include "runtime/vm/network.hpp"
+#include "runtime/vm/oom.hpp"
 #include "runtime/vm/relay.hpp"
-#include "runtime/vm/settings.hpp"
 #include "tests/unit/support/temp_dir.hpp"
 
 using namespace stockade;
@@ -109,6 +110,45 @@ BOOST_AUTO_TEST_CASE(the_size_follows_the_limits) {
     BOOST_TEST(size({.memory = {.limit = INT64_MAX}, .cpu = {.quota = INT64_MAX}}) == "64 1048576");
     BOOST_TEST(size({.memory = {.limit = 512 * mib}}, {.memory = 512 * mib}) == "1 512");
     BOOST_CHECK_THROW(size({.memory = {.limit = 512 * mib}}, {.memory = 700 * mib}), Error);
+}
+
+BOOST_AUTO_TEST_CASE(the_guest_gets_the_limits_on_memory_and_processes) {
+    const cgroup::Resources asked{
+        .pids_limit = 10,
+        .unified = {
+            {"cpu.weight", "7"}, {"memory.high", "1M"}, {"memory.max", "2M"}, {"pids.max", "20"}}};
+    using Files = decltype(asked.unified);
+    const cgroup::Resources guest = vm::guest_limits(asked);
+    BOOST_TEST((guest.memory.limit == 2 * mib && guest.pids_limit == 10));
+    BOOST_TEST((guest.unified == Files{{"memory.high", "1M"}, {"pids.max", "20"}}));
+    const cgroup::Resources host = vm::host_limits(asked, {.cpus = 2});
+    BOOST_TEST((host.pids_limit == 76));
+    BOOST_TEST((host.unified == Files{{"cpu.weight", "7"}, {"pids.max", "86"}}));
+    const Files unlimited{{"pids.max", "max"}};
+    BOOST_TEST((vm::host_limits({.unified = unlimited}, {}).unified == unlimited));
+}
+
+BOOST_AUTO_TEST_CASE(an_oom_kill_is_caused_only_under_the_limit_and_with_limited_swap) {
+    const test::TempDir folder;
+    const Fd top = sys::open_directory(FdRef::cwd(), folder.path());
+    const cgroup::Directory v2{"", folder.path()};
+    const cgroup::Directory v1{"memory", folder.path()};
+    constexpr std::uint64_t much_swap = 1000;
+    BOOST_TEST(!vm::can_exhaust(v2, 100, 0));
+    sys::replace_file(top, "memory.max", "max\n");
+    BOOST_TEST(!vm::can_exhaust(v2, 100, 0));
+    sys::replace_file(top, "memory.max", "100\n");
+    sys::replace_file(top, "memory.swap.max", "max\n");
+    BOOST_TEST(vm::can_exhaust(v2, 100, 0));
+    BOOST_TEST(!vm::can_exhaust(v2, 100, much_swap));
+    sys::replace_file(top, "memory.swap.max", "100\n");
+    BOOST_TEST(vm::can_exhaust(v2, 100, much_swap));
+
+    sys::replace_file(top, "memory.limit_in_bytes", "100\n");
+    BOOST_TEST(!vm::can_exhaust(v1, 100, much_swap));
+    sys::replace_file(top, "memory.memsw.limit_in_bytes", "200\n");
+    BOOST_TEST(vm::can_exhaust(v1, 100, much_swap));
+    BOOST_TEST(!vm::can_exhaust(v1, 150, 0));
 }
 
 BOOST_AUTO_TEST_CASE(modules_are_found_with_and_without_an_index) {
