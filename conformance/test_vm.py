@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from conformance.support import internet as net
-from conformance.support.engines import BUSYBOX, Client, Podman
+from conformance.support.engines import BUSYBOX, USER, Client, Podman
 from conformance.support.shell import run, wait_for
 
 pytestmark = pytest.mark.long
@@ -56,7 +56,7 @@ def test_rootless_podman_has_a_network(open_tun: None, rootless_podman: Podman, 
                                        grant: dict[str, object], tmp_path: Path,
                                        operator_config: Callable[..., Path]) -> None:
     podman = rootless_podman
-    operator_config({"vm": grant})
+    operator_config({"vm": grant}, folder=Path("/var/lib") / USER / ".config/stockade")
     # The user's namespaces may date from before this test's mounts.
     podman("system", "migrate")
     # Each forwarder is tried with one of the two kinds of user namespace.
