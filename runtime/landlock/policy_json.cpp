@@ -1,8 +1,8 @@
 // The JSON form of a Landlock policy: the fields of landlockconfig, and a few of ours.
-#include <algorithm>
 
 #include "runtime/landlock/policy.hpp"
 #include "runtime/sys/error.hpp"
+#include "runtime/sys/json_choice.hpp"
 #include "runtime/sys/json_reader.hpp"
 #include "runtime/sys/text.hpp"
 
@@ -49,17 +49,6 @@ ll::Access decode_rights(const json::Node& list, Kind kind, int abi) {
     return access;
 }
 
-Policy::Mode decode_mode(const json::Node& node) {
-    if (!node) return Policy::Mode::strict;
-    const std::span<const std::string_view> names = Policy::mode_names;
-    const auto found = std::ranges::find(names, node.view());
-    if (found == names.end()) {
-        node.reject(fmt::format("'{}' is not one of {}{}", text::printable(node.view()),
-                                text::join(names, ", "), text::suggestion(node.view(), names)));
-    }
-    return static_cast<Policy::Mode>(found - names.begin());
-}
-
 void decode_paths(const json::Node& rule, int abi, Policy& policy) {
     rule.allow_only({"allowedAccess", "parent", "optional"});
     const ll::Access access =
@@ -89,7 +78,7 @@ Policy parse_policy_json(const policy::Written& written) {
     const json::Node root = document.root();
     root.allow_only({"abi", "mode", "defaults", "log", "ruleset", "pathBeneath", "netPort"});
     const int abi = root["abi"] ? root["abi"].integer(1, ll::newest_abi) : Policy::default_abi;
-    Policy policy{.mode = decode_mode(root["mode"]),
+    Policy policy{.mode = json::read_choice<Policy::Mode>(root["mode"], Policy::mode_names),
                   .defaults = root["defaults"].optional<bool>().value_or(true),
                   .logs = root["log"].boolean()};
     for (const json::Node& set : some_elements(root["ruleset"])) {

@@ -1,14 +1,13 @@
 #include "runtime/library/config.hpp"
 
-#include <algorithm>
 #include <cstdlib>
 
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/format_version.hpp"
+#include "runtime/sys/json_choice.hpp"
 #include "runtime/sys/json_reader.hpp"
 #include "runtime/sys/json_writer.hpp"
-#include "runtime/sys/text.hpp"
 
 namespace stockade {
 namespace {
@@ -22,19 +21,9 @@ constexpr size_t max_config_size = size_t{1} << 20;
 constexpr std::string_view profile_names[] = {"default", "vmm", "vcpu"};
 constexpr std::string_view kind_names[] = {"bind", "ro-bind", "tmpfs", "proc"};
 
-template <class Enum>
-Enum decode_choice(const json::Node& node, std::span<const std::string_view> names) {
-    if (!node) return {};
-    const auto found = std::ranges::find(names, node.view());
-    if (found == names.end()) {
-        node.reject(fmt::format("'{}' is not one of {}", node.view(), text::join(names, ", ")));
-    }
-    return static_cast<Enum>(found - names.begin());
-}
-
 JailConfig::Mount decode_mount(const json::Node& node) {
     node.allow_only({"type", "source", "destination"});
-    return {decode_choice<Kind>(node.required("type"), kind_names), node["source"].string(),
+    return {json::read_choice<Kind>(node.required("type"), kind_names), node["source"].string(),
             node.required("destination").string()};
 }
 
@@ -101,7 +90,7 @@ JailConfig JailConfig::from_json(const std::string& text, const std::string& sou
     json::read_version(root, format_version);
     root.allow_only({"version", "profile", "mounts", "user", "extraSyscalls", "landlock",
                      "shareNetwork", "strict", "deferFilter", "noJail"});
-    JailConfig config{.profile = decode_choice<Profile>(root["profile"], profile_names),
+    JailConfig config{.profile = json::read_choice<Profile>(root["profile"], profile_names),
                       .mounts = root["mounts"].list(decode_mount),
                       .extra_syscalls = root["extraSyscalls"].strings(),
                       .landlock = root["landlock"].strings(),

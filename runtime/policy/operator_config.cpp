@@ -4,6 +4,7 @@
 
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/format_version.hpp"
+#include "runtime/sys/json_choice.hpp"
 #include "runtime/sys/json_copy.hpp"
 #include "runtime/sys/text.hpp"
 
@@ -18,15 +19,6 @@ std::optional<Written> decode_policy(const json::Node& node, const std::string& 
     json::Writer out;
     json::copy(node, out);
     return read_policy(std::move(origin), out.text());
-}
-
-std::string decode_choice(const json::Node& node, std::span<const std::string_view> choices) {
-    std::string value = node.string();
-    if (node && std::ranges::find(choices, value) == choices.end()) {
-        node.reject(fmt::format("'{}' is not {}{}", text::printable(value),
-                                text::join(choices, " or "), text::suggestion(value, choices)));
-    }
-    return value;
 }
 
 void decode_profiles(const json::Node& profiles, std::span<const std::string_view> keys,
@@ -61,7 +53,7 @@ OperatorConfig::Engine decode_engine(const json::Node& node) {
     using enum OperatorConfig::Engine;
     constexpr std::string_view engines[] = {"containerd", "cri-o"};
     if (!node) return none;
-    return decode_choice(node, engines) == "containerd" ? containerd : cri_o;
+    return json::read_choice(node, engines) == 0 ? containerd : cri_o;
 }
 
 const Written& find_profile(const Written& written, std::string_view word, std::string_view name,

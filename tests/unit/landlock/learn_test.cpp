@@ -162,6 +162,8 @@ BOOST_AUTO_TEST_CASE(a_suggestion_fits_the_kernel_that_it_was_learned_on) {
     const std::pair<Journal, std::string_view> cases[] = {
         {{1, {shell, https}}, "rx:/sh abi=1"},
         {{3, {{Kind::write, "/a"}, {Kind::read, "/b"}, shell, https}}, "rx:/sh ro:/b rw:/a"},
+        {{2, {{Kind::list, "/"}, {Kind::list, "/a"}, {Kind::read, "/a/b"}}},
+         "ro:/a/b list:/ abi=2"},
         {{4, {shell}}, "rx:/sh connect:none bind:none"},
         {{9, {shell, https, dns}}, "rx:/sh connect:443 bind:none"},
         {{10, {shell, dns}}, "rx:/sh connect:none bind:none udp:53"},
