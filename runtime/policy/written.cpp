@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/sys/byte_order_mark.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/text.hpp"
 
@@ -46,11 +47,12 @@ Written read_policy(std::string origin, std::string_view value) {
     if (value.size() > max_policy_size) {
         throw Error("{}: the value is longer than {} KiB", written.origin, max_policy_size >> 10);
     }
-    value = text::trim(value);
+    // The value may come from a file, as in "$(cat policy.json)".
+    value = text::trim(text::without_byte_order_mark(value));
     if (const auto encoded = after(value, "base64:")) {
         const auto decoded = decode_base64(*encoded);
         if (!decoded) throw Error("{}: what follows 'base64:' is not base64", written.origin);
-        written.json = text::trim(*decoded);
+        written.json = text::trim(text::without_byte_order_mark(*decoded));
         if (!written.json.starts_with('{')) {
             throw Error("{}: 'base64:' must be followed by an encoded JSON object", written.origin);
         }

@@ -23,6 +23,12 @@ policy::OperatorConfig config_of(const std::string& text) {
 
 }  // namespace
 
+BOOST_AUTO_TEST_CASE(a_policy_from_a_file_may_start_with_a_byte_order_mark) {
+    BOOST_CHECK_EQUAL(policy::read_policy("p", "\xef\xbb\xbf{}\r\n").json, "{}");
+    BOOST_CHECK_EQUAL(policy::read_policy("p", "base64:77u/e30NCg==").json, "{}");
+    BOOST_CHECK_EQUAL(policy::read_policy("p", "\xef\xbb\xbfro:/\r\n").words.at(0), "ro:/");
+}
+
 BOOST_AUTO_TEST_SUITE(operator_config)
 
 BOOST_AUTO_TEST_CASE(profiles_stand_for_their_words_or_their_json) {
