@@ -24,10 +24,11 @@ bool consists_of(std::string_view word, std::string_view others) {
     });
 }
 
-// A part cannot be "." or "..", so a repository is safe in a URL and in a comparison of prefixes.
-bool is_repository(std::string_view path) {
-    return std::ranges::all_of(text::split(path, '/'), [](std::string_view part) {
-        return consists_of(part, "._-") && is_alphanumeric(part.front()) &&
+// Each part starts and ends with a letter or digit. So none is "." or "..", and the whole is safe
+// in a URL, in a path and in a comparison of prefixes.
+bool has_plain_parts(std::string_view name, char separator, std::string_view inner) {
+    return std::ranges::all_of(text::split(name, separator), [&](std::string_view part) {
+        return consists_of(part, inner) && is_alphanumeric(part.front()) &&
                is_alphanumeric(part.back());
     });
 }
@@ -61,9 +62,11 @@ bool is_host(std::string_view text) {
         if (port && !text::to_integer<std::uint16_t>(*port)) return false;
     }
     if (text.starts_with('[') && text.ends_with(']')) {
-        return consists_of(text.substr(1, text.size() - 2), ":.");
+        const std::string_view address = text.substr(1, text.size() - 2);
+        return consists_of(address, ":.") && address.find(':') != std::string_view::npos;
     }
-    return consists_of(text, ".-");
+    if (text.ends_with('.')) text.remove_suffix(1);  // DNS allows a final dot.
+    return has_plain_parts(text, '.', "-");
 }
 
 std::string usual_host(const std::string& host) {
@@ -95,13 +98,13 @@ Reference Reference::parse(std::string_view text) {
             throw Error("a tag is 1 to 128 letters, digits and '_.-', with no '.' or '-' first");
         reference.tag = *tag;
     }
-    if (!is_repository(path) || slash + 1 + path.size() > longest_name) {
+    if (!has_plain_parts(path, '/', "._-") || slash + 1 + path.size() > longest_name) {
         throw Error(
             "a repository is at most 255 characters, in parts of a-z, 0-9 and '._-' that start and "
             "end with a letter or digit");
     }
     // Docker Hub keeps its official images under this prefix, which users leave out.
-    const bool is_official = reference.host == "docker.io" && !is_reference(path);
+    const bool is_official = reference.host == "docker.io" && path.find('/') == path.npos;
     reference.repository = fmt::format("{}{}", is_official ? "library/" : "", path);
     if (reference.tag.empty() && reference.digest.empty()) reference.tag = "latest";
     return reference;

@@ -79,7 +79,8 @@ std::optional<json::Node> best_entry(const json::Node& table, const Reference& r
 
 std::optional<Login> ask_helper(const json::Node& helper, const std::string& host) {
     const std::string name = "docker-credential-" + helper.string();
-    const auto program = is_reference(name) ? std::nullopt : sys::find_program(name);
+    const bool is_path = name.find('/') != std::string::npos;
+    const auto program = is_path ? std::nullopt : sys::find_program(name);
     if (!program) helper.reject(fmt::format("{} is not installed", text::printable(name)));
     const sys::Outcome outcome =
         sys::run_program(*program, {name, "get"}, host == "docker.io" ? docker_hub_key : host);

@@ -28,6 +28,7 @@ BOOST_AUTO_TEST_CASE(a_reference_has_one_spelling) {
     const std::pair<std::string, std::string> cases[] = {
         {"R.Example/a", "r.example/a:latest"},
         {"localhost/a/b__c:V1.2", "localhost/a/b__c:V1.2"},
+        {"r-1.example./a:1", "r-1.example./a:1"},
         {"[::1]:5000/a:1", "[::1]:5000/a:1"},
         {"docker.io/debian:12", "docker.io/library/debian:12"},
         {"index.docker.io/debian:12", "docker.io/library/debian:12"},
@@ -49,6 +50,8 @@ BOOST_AUTO_TEST_CASE(a_bad_reference_names_its_part) {
     };
     for (const auto& each : cases)
         check_refusal(test::error_of([&] { Reference::parse(each.first); }), each.second);
+    for (const std::string host : {".", "..", "..:5000", ".r", "r..example", "-r.example", "[..]"})
+        check_refusal(test::error_of([&] { Reference::parse(host + "/a"); }), "HOST:PORT");
 }
 
 BOOST_AUTO_TEST_CASE(a_granted_reference_stays_below_the_granted_url) {
