@@ -24,6 +24,13 @@ def test_a_program_that_was_not_executed_saves_nothing(snapshots):
     assert snapshots.names() == ["s"]
 
 
+def test_a_snapshot_needs_a_name(snapshots):
+    container = snapshots.annotate("ephemeral").start(["sleep", "3600"])
+    for words in ["save", container.id], ["import", "-"], ["pull", "localhost/a"]:
+        snapshots.refuses(*words, "", saying="a name is")
+    assert snapshots.contents("layers") == []
+
+
 def test_jobs_that_lose_the_race_for_a_name_keep_no_writes(snapshots):
     runtime = snapshots.runtime
     jobs = [snapshots.annotate("ephemeral save-on-exit=s").start("echo > /f") for _ in range(3)]

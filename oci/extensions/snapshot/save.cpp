@@ -166,6 +166,8 @@ Store open_store(const Settings& settings, const std::string& pod_namespace) {
 
 std::string save_snapshot(const Settings& settings, const std::string& id, const std::string& name,
                           const DumpMemory& dump_memory) {
+    // A draft would take an empty name for none, and gc would then remove the snapshot.
+    if (name.empty()) throw Error("snapshot '': {}", policy::name_rule);
     const Candidate found = find_candidate(settings, id);
     if (found.root.empty()) {
         if (dump_memory) throw Error("--memory: container '{}' is not running", found.id);
