@@ -6,10 +6,12 @@
 #include <cstdio>
 
 #include "oci/jail/environment.hpp"
+#include "runtime/sys/byte_order_mark.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/log.hpp"
 #include "runtime/sys/path.hpp"
+#include "runtime/sys/self.hpp"
 #include "runtime/sys/text.hpp"
 #include "runtime/sys/undo.hpp"
 
@@ -31,7 +33,7 @@ constexpr const char* tool_settings[] = {
     ".pre-commit-config.yaml",
 };
 
-// Git takes its config and hooks from the folder that this file names. Ours names the same folder.
+// Git takes its config and hooks from the folder that this file names. Ours names .git itself.
 constexpr const char* placeholder_name = "commondir";
 constexpr std::string_view placeholder = "./\n";
 
@@ -53,6 +55,27 @@ std::string absolute(const std::string& base, std::string_view path) {
     return sys::clean_path(path.starts_with('/') ? path : sys::join_path(base, path));
 }
 
+// The configs that Git reads for every repository of this user.
+std::vector<std::string> global_git_configs() {
+    std::vector<std::string> paths{"/etc/gitconfig"};
+    const std::string home = sys::environment("HOME");
+    if (!home.starts_with('/')) return paths;
+    const std::string settings = sys::environment("XDG_CONFIG_HOME");
+    paths.push_back(absolute(home, ".gitconfig"));
+    paths.push_back(absolute(home, (settings.empty() ? ".config" : settings) + "/git/config"));
+    return paths;
+}
+
+// Empty unless `path` leads to a regular file inside `root`.
+std::string read_regular(const std::string& root, const std::string& path) {
+    const auto status = examine(path);
+    if (!status || S_ISDIR(status->st_mode)) return {};
+    const Fd folder = sys::open_at(FdRef::cwd(), root, O_PATH);
+    const Fd file = sys::open_regular_in_root(folder, path.substr(root.size()));
+    // Reading a file of procfs can have effects. Those have no size.
+    return file && sys::status_of(file).st_size > 0 ? sys::read_all(file, path) : "";
+}
+
 // A value of Git's config, without its quotes, escapes and comment.
 std::string git_value(std::string_view written) {
     std::string value;
@@ -71,14 +94,22 @@ std::string git_value(std::string_view written) {
 
 }  // namespace
 
-std::vector<std::string> git_config_values(std::string_view content, std::string_view key) {
+std::vector<std::string> git_config_values(std::string_view content, std::string_view section,
+                                           std::string_view key) {
     std::vector<std::string> values;
-    for (std::string_view line : text::words(content, "\n")) {
+    bool in_section = false;
+    for (std::string_view line : text::words(text::without_byte_order_mark(content), "\n")) {
         // A setting may follow its section's header on the same line.
-        if (text::trim(line).starts_with('[')) line.remove_prefix(line.find(']') + 1);
+        line = text::trim(line);
+        if (line.starts_with('[')) {
+            in_section = text::lower(line.substr(1)).starts_with(section);
+            line.remove_prefix(line.find(']') + 1);
+        }
         const size_t equals = line.find('=');
-        if (equals == line.npos || text::lower(text::trim(line.substr(0, equals))) != key) continue;
-        values.push_back(git_value(line.substr(equals + 1)));
+        if (!in_section || equals == line.npos) continue;
+        if (text::lower(text::trim(line.substr(0, equals))) == key) {
+            values.push_back(git_value(line.substr(equals + 1)));
+        }
     }
     return values;
 }
@@ -142,17 +173,23 @@ void ProjectGuard::protect_hooks(const std::string& folder) {
 void ProjectGuard::protect_git_config(const std::string& path, int includes_left) {
     if (at_start_.contains(path)) return;
     protect(path);
-    const std::string content = read(path);
-    for (const std::string& folder : git_config_values(content, "hookspath")) {
+    protect_named_files(path, includes_left);
+}
+
+// Git follows links and includes out of the project, and what it finds there may name files in it.
+void ProjectGuard::protect_named_files(const std::string& config, int includes_left) {
+    if (!sys::is_within(config, project_) && ::access(config.c_str(), R_OK) < 0) return;
+    const std::string content = read_regular("/", config);
+    for (const std::string& folder : git_config_values(content, "core", "hookspath")) {
         protect_hooks(locate(project_, folder));
     }
     // `git status` runs this program. The value may also be a boolean, or a name on PATH.
-    for (const std::string& program : git_config_values(content, "fsmonitor")) {
+    for (const std::string& program : git_config_values(content, "core", "fsmonitor")) {
         if (program.find('/') != std::string::npos) protect(locate(project_, program));
     }
-    for (const std::string& included : git_config_values(content, "path")) {
+    for (const std::string& included : git_config_values(content, "include", "path")) {
         if (includes_left == 0) break;
-        protect_git_config(locate(sys::parent_of(path), included), includes_left - 1);
+        protect_git_config(locate(sys::parent_of(config), included), includes_left - 1);
     }
 }
 
@@ -164,10 +201,12 @@ void ProjectGuard::protect_repository() {
     protect_hooks(git + "/hooks");
     protect_git_config(git + "/config");
     protect_git_config(git + "/config.worktree");
+    for (const std::string& config : global_git_configs()) protect_named_files(config);
     // Submodules and other work trees have their configs and hooks in these.
     protect(git + "/modules");
     protect(git + "/worktrees");
-    for (const std::string& module : git_config_values(read(project_ + "/.gitmodules"), "path")) {
+    const std::string modules = read_regular(project_, project_ + "/.gitmodules");
+    for (const std::string& module : git_config_values(modules, "submodule", "path")) {
         protect(absolute(project_, module + "/.git"));
     }
     // These are only watched. Git takes the project for a bare repository, with a config of the
@@ -184,7 +223,7 @@ std::string ProjectGuard::find_git_folder() {
     std::string path = project_ + "/.git";
     const auto status = examine(path);
     if (!status || !S_ISDIR(status->st_mode)) protect(path);
-    const std::string content = read(path);
+    const std::string content = read_regular(project_, path);
     if (const auto named = text::value_after(content, "gitdir:")) path = absolute(project_, *named);
     if (!is_directory(path)) return {};
     path = sys::real_path(path);
@@ -222,17 +261,7 @@ void ProjectGuard::add_placeholder(const std::string& git_folder) {
             throw SysError(errno, "make '{}'", path);
         }
     }
-    if (read(path) == placeholder) git_folder_ = std::move(folder);
-}
-
-// Empty unless it is a regular file of the project, since an earlier jail may have made it.
-std::string ProjectGuard::read(const std::string& path) const {
-    if (!sys::is_within(path, project_)) return {};
-    const Fd root = sys::open_at(FdRef::cwd(), project_, O_PATH);
-    const auto status = examine(path);
-    if (!status || S_ISDIR(status->st_mode)) return {};
-    const Fd file = sys::open_regular_in_root(root, path.substr(project_.size()));
-    return file ? sys::read_all(file, path) : "";
+    if (read_regular(project_, path) == placeholder) git_folder_ = std::move(folder);
 }
 
 std::vector<jail::SelfBind> ProjectGuard::binds() const {

@@ -30,14 +30,16 @@ public:
     void warn_of_changes() const;
 
 private:
+    static constexpr int max_includes = 10;  // Git's own limit on their depth.
+
     std::string locate(const std::string& base, const std::string& written) const;
     void protect(const std::string& path, int links_left = 40);
     void protect_hooks(const std::string& folder);
-    void protect_git_config(const std::string& path, int includes_left = 10);
+    void protect_git_config(const std::string& path, int includes_left = max_includes);
+    void protect_named_files(const std::string& config, int includes_left = max_includes);
     void protect_repository();
     std::string find_git_folder();
     void add_placeholder(const std::string& git_folder);
-    std::string read(const std::string& path) const;
 
     std::string project_;
     std::vector<std::string> exempt_;
@@ -46,7 +48,9 @@ private:
     Fd git_folder_;  // Locked while the placeholder is in use.
 };
 
-// The values of `key` in a file in Git's config syntax, whatever their section.
-std::vector<std::string> git_config_values(std::string_view content, std::string_view key);
+// The values of `key` in a file in Git's config syntax, from the sections whose names start with
+// `section`. So "include" also finds those of includeIf. Both names are in lower case.
+std::vector<std::string> git_config_values(std::string_view content, std::string_view section,
+                                           std::string_view key);
 
 }  // namespace stockade::oci

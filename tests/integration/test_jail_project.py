@@ -220,6 +220,11 @@ class TestGit:
          "cp payload a/pre-commit"),
         ("touch team; git config include.path '~/src/app/team'",
          "git config -f team core.fsmonitor $PWD/payload"),
+        ("mkdir a; git config --global core.hooksPath a", "cp payload a/pre-commit"),
+        ("mkdir a; git config -f ~/team core.hooksPath a; git config include.path '~/team'",
+         "cp payload a/pre-commit"),
+        ("mkdir a; git config core.hooksPath a; mv .git/config real; ln -s $PWD/real .git/config",
+         "cp payload a/pre-commit"),
         ("cp /bin/false watch; git config core.fsmonitor ./watch", "cp -f payload watch"),
         ("mv .git store; echo 'gitdir: store' >.git", "cp payload store/hooks/pre-commit"),
     ])

@@ -29,13 +29,15 @@ BOOST_AUTO_TEST_CASE(git_config_values_are_read_as_git_writes_them) {
         {"[core]\n\thooksPath = .husky/_\n", ".husky/_"},
         {"[core]\r\nHOOKSPATH=a\r\n", "a"},
         {"[core] hookspath = a b ; comment", "a b"},
-        {"hookspath = \"a#b\" # comment", "a#b"},
-        {R"(hookspath = a\"b\\c)", R"(a"b\c)"},
-        {"hookspath = a\nhookspath = b", "a|b"},
-        {"# hookspath = a\nmyhookspath = b\nhookspath\n[broken", ""},
+        {"[Core]\nhookspath = \"a#b\" # comment", "a#b"},
+        {R"([core]hookspath = a\"b\\c)", R"(a"b\c)"},
+        {"[core]\nhookspath = a\n[other]\nhookspath = x\n[core]\nhookspath = b", "a|b"},
+        {"\xef\xbb\xbf[core]\nhookspath = a", "a"},
+        {"[core]\n# hookspath = a\nmyhookspath = b\nhookspath\n[broken", ""},
     };
     for (const auto& [content, expected] : cases) {
-        BOOST_CHECK_EQUAL(text::join(oci::git_config_values(content, "hookspath"), "|"), expected);
+        BOOST_CHECK_EQUAL(text::join(oci::git_config_values(content, "core", "hookspath"), "|"),
+                          expected);
     }
 }
 
