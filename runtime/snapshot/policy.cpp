@@ -75,6 +75,11 @@ Policy read_words(const policy::Written& written) {
     throw Error("the operator has not granted {}; {}", what, grant_advice(config));
 }
 
+StoreOptions store_of(const Settings& settings, const std::string& pod_namespace) {
+    return {settings.store.empty() ? policy::data_directory() + "/snapshots" : settings.store,
+            pod_namespace, settings.max_bytes};
+}
+
 }  // namespace
 
 Settings Settings::read(const policy::OperatorConfig& config) {
@@ -96,21 +101,21 @@ std::string grant_advice(const policy::OperatorConfig& config) {
 }
 
 StoreOptions granted_store(const policy::OperatorConfig& config, const std::string& pod_namespace) {
-    if (!Settings::read(config).enabled) throw_not_granted("snapshots", config);
-    return own_store(config, pod_namespace);
+    const Settings settings = Settings::read(config);
+    if (!settings.enabled) throw_not_granted("snapshots", config);
+    return store_of(settings, pod_namespace);
 }
 
 StoreOptions own_store(const policy::OperatorConfig& config, const std::string& pod_namespace) {
     const Settings settings = Settings::read(config);
     if (settings.forbidden) throw_not_granted("snapshots", config);
-    return {settings.store.empty() ? policy::data_directory() + "/snapshots" : settings.store,
-            pod_namespace, settings.max_bytes};
+    return store_of(settings, pod_namespace);
 }
 
 bool has_store(const policy::OperatorConfig& config) {
     const Settings settings = Settings::read(config);
     if (settings.enabled || settings.forbidden) return settings.enabled;
-    return ::access((own_store(config, "").path + "/format").c_str(), R_OK) == 0;
+    return ::access((store_of(settings, "").path + "/format").c_str(), R_OK) == 0;
 }
 
 void require_grants(const Policy& wanted, const policy::OperatorConfig& config,

@@ -37,7 +37,7 @@ std::string grant_advice(const policy::OperatorConfig& config);
 // These throw, with that advice, if the grant is missing.
 StoreOptions granted_store(const policy::OperatorConfig& config, const std::string& pod_namespace);
 void require_grants(const Policy& wanted, const policy::OperatorConfig& config,
-                    std::string_view pod_namespace = {});
+                    std::string_view pod_namespace);
 
 // The grant is there to stop annotations, which a workload may have written. What the user asks for
 // on the command line needs none, unless the config forbids snapshots.

@@ -75,7 +75,6 @@ std::vector<Volume> find_volumes(const Work& wanted, const std::vector<std::stri
             std::ranges::binary_search(inherited, path) && !wanted.from.empty()
                 ? fmt::format("snapshot '{}' has the volume '{}'", wanted.from, path)
                 : fmt::format("'volume={}'", path);
-        if (!find_source) throw Error("{}, which cannot be mounted here", context);
         const DirectoryId source =
             in_context(context, [&] { return DirectoryId::at(find_source(path)); });
         volumes.push_back({path, source.path, source.identity});

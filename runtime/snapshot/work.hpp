@@ -40,8 +40,7 @@ IdleWork lock_idle(const Store& store, const std::string& key);
 // state folder must name their key already, so that other commands see that they are in use.
 // `wanted.volumes` needs only the paths, and those of the snapshot are added. If `wanted.parent`
 // is set, it stands for `from`. Without `base.rootfs`, only the volumes are ready to be mounted.
-Attached attach(const Store& store, Work wanted, const Base& base,
-                const FindSource& find_source = {});
+Attached attach(const Store& store, Work wanted, const Base& base, const FindSource& find_source);
 // Makes what attach() recorded for Attached::upper survive a power cut. It must precede any write
 // that is to be kept.
 void flush_record(const std::string& upper);

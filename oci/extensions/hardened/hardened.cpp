@@ -93,7 +93,8 @@ std::unique_ptr<Setup> plan_create(Prepared& prepared) {
 
 std::unique_ptr<Setup> plan_exec(const Container&, const Policies& policies, jail::Plan& plan) {
     const Request request(policies);
-    if (request.applied) jail::harden(plan, *request.applied);
+    if (!request.applied) return nullptr;
+    jail::harden(plan, *request.applied);
     drop_roots_groups(request, plan);
     return nullptr;
 }

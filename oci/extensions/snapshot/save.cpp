@@ -55,7 +55,7 @@ std::vector<Candidate> all_candidates(const Settings& settings) {
     return found;
 }
 
-// All have the same id: one may have been used with several root filesystems.
+// The results share one id. There are several if it was used with several root filesystems.
 std::vector<Candidate> find_candidates(const Settings& settings, const std::string& id) {
     std::vector<Candidate> found = all_candidates(settings);
     const bool exact = std::ranges::find(found, id, &Candidate::id) != found.end();
@@ -63,7 +63,7 @@ std::vector<Candidate> find_candidates(const Settings& settings, const std::stri
         return exact ? each.id != id : id.empty() || !each.id.starts_with(id);
     });
     if (found.empty()) {
-        store_options(settings, "");
+        store_options(settings, "");  // Throws the more useful error if the grant is missing.
         throw Error(
             "container does not exist: '{}' (in {}; containerd and Docker need --root, and a "
             "stopped container needs the annotation io.stockade.snapshot)",
@@ -81,10 +81,6 @@ Candidate find_candidate(const Settings& settings, const std::string& id) {
     if (found.size() == 1 || found[0].root == settings.root) return found[0];
     throw Error("container '{}' has writes on both {} and {}; create the one you mean first", id,
                 found[0].where, found[1].where);
-}
-
-bool is_managed(const Container& container) {
-    return sys::status_at(container.folder().fd(), snapshot::use_file).has_value();
 }
 
 // Without a PID namespace, other processes may outlive the first.
@@ -116,8 +112,8 @@ std::string save_by_copy(const Container& container, Draft& draft, const DumpMem
     return draft.publish(layer);
 }
 
-std::string save_managed(const Container& container, const std::string& name,
-                         const DumpMemory& dump_memory) {
+std::string save_from_store(const Container& container, const std::string& name,
+                            const DumpMemory& dump_memory) {
     const SnapshotUse use = SnapshotUse::read(container);
     const Store store(use.store);
     Draft draft(store, name);
@@ -176,8 +172,9 @@ std::string save_snapshot(const Settings& settings, const std::string& id, const
         return snapshot::save_idle(store, snapshot::lock_idle(store, found.key).work, draft);
     }
     const Container container = Container::open(found.root, found.id, Access::change);
-    return is_managed(container) ? save_managed(container, name, dump_memory)
-                                 : save_from_engine(settings, container, name, dump_memory);
+    return SnapshotUse::exists(container)
+               ? save_from_store(container, name, dump_memory)
+               : save_from_engine(settings, container, name, dump_memory);
 }
 
 void roll_back(const Settings& settings, const std::string& id, const std::string& reference) {
@@ -188,7 +185,7 @@ void roll_back(const Settings& settings, const std::string& id, const std::strin
         return;
     }
     const Container container = Container::open(found.root, found.id, Access::change);
-    if (!is_managed(container)) {
+    if (!SnapshotUse::exists(container)) {
         throw Error(
             "container '{}' has no annotation io.stockade.snapshot, so its writes are the "
             "engine's to undo",
@@ -208,7 +205,7 @@ Changes changes_of_container(const Settings& settings, const std::string& id) {
         store = std::make_shared<Store>(store_options(settings, found.pod_namespace));
     } else {
         const Container container = Container::open(found.root, found.id, Access::look);
-        if (!is_managed(container)) {
+        if (!SnapshotUse::exists(container)) {
             return {.open = [base = engine_overlay(container)] {
                 snapshot::Trees trees;
                 trees.emplace("/", base.changes());

@@ -23,13 +23,21 @@ constexpr std::string_view sections[] = {"snapshots", "registries"};
 
 class SnapshotSetup final : public Setup {
 public:
+    SnapshotSetup(std::string origin, snapshot::Policy wanted)
+        : origin_(std::move(origin)), wanted_(std::move(wanted)) {}
+
     void acquire(const Container& container, Prepared& prepared) override {
-        prepared.saved_memory = attach_snapshot(prepared, container);
+        prepared.saved_memory =
+            in_context(origin_, [&] { return attach_snapshot(wanted_, prepared, container); });
     }
 
     void on_forked(const Container&, const Prepared& prepared) override {
         flush_snapshot(prepared);
     }
+
+private:
+    std::string origin_;
+    snapshot::Policy wanted_;
 };
 
 void check_config(const policy::OperatorConfig& config) {
@@ -37,28 +45,31 @@ void check_config(const policy::OperatorConfig& config) {
     registry::Settings::read(config);
 }
 
-void check_policies(const Policies& policies) {
-    const auto written = policies.annotation(key);
-    if (!written) return;
-    const snapshot::Policy wanted = snapshot::read_policy(*written);
-    in_context(written->origin, [&] {
+snapshot::Policy read_granted(const policy::Written& written, const Policies& policies) {
+    snapshot::Policy wanted = snapshot::read_policy(written);
+    in_context(written.origin, [&] {
         snapshot::require_grants(wanted, policies.config, policies.pod.namespace_name);
     });
+    return wanted;
+}
+
+void check_policies(const Policies& policies) {
+    if (const auto written = policies.annotation(key)) read_granted(*written, policies);
 }
 
 std::unique_ptr<Setup> plan_create(Prepared& prepared) {
-    if (!prepared.policies.annotation(key)) return nullptr;
-    check_policies(prepared.policies);
-    // The directories of the overlays are known once the store has been opened.
+    const auto written = prepared.policies.annotation(key);
+    if (!written) return nullptr;
+    snapshot::Policy wanted = read_granted(*written, prepared.policies);
+    // The overlays stay empty until acquire() has opened the store.
     jail::Root& root = prepared.plan.root.value();
     root.overlay.emplace();
-    const policy::Written written = prepared.policies.annotation(key).value();
-    for (const std::string& path : snapshot::read_policy(written).volumes) {
-        in_context(fmt::format("{}: 'volume={}'", written.origin, path),
+    for (const std::string& path : wanted.volumes) {
+        in_context(fmt::format("{}: 'volume={}'", written->origin, path),
                    [&] { volume_mount(root, path).overlay.emplace(); });
     }
     prepared.record.extensions.emplace_back(key);
-    return std::make_unique<SnapshotSetup>();
+    return std::make_unique<SnapshotSetup>(written->origin, std::move(wanted));
 }
 
 CheckpointTerms checkpoint(const Container& container, const Policies&, CriuUse use) {
@@ -91,7 +102,7 @@ void try_overlay(const std::string& folder) {
     }
     become_able_to_mount();
     const Fd root = jail::make_overlay({{folder + "/lower"}, folder + "/upper", folder + "/work"});
-    // These take a whiteout and an opaque mark.
+    // Not every filesystem can store the whiteout and the opaque mark that these two need.
     sys::check(::unlinkat(root.get(), "dir", AT_REMOVEDIR), "delete a directory in an overlay");
     sys::make_directory(root, "dir", 0700);
 }

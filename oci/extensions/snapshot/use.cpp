@@ -54,6 +54,10 @@ void require_free_name(const snapshot::Store& store, const std::string& name) {
                 name);
 }
 
+bool SnapshotUse::exists(const Container& container) {
+    return sys::status_at(container.folder().fd(), snapshot::use_file).has_value();
+}
+
 SnapshotUse SnapshotUse::read(const Container& container) {
     const Folder& folder = container.folder();
     const json::Document document(sys::read_file(folder.fd(), snapshot::use_file),
@@ -106,58 +110,53 @@ std::string image_of(const Record& record) {
     return {};
 }
 
-std::string attach_snapshot(Prepared& prepared, const Container& container) {
+std::string attach_snapshot(const snapshot::Policy& wanted, Prepared& prepared,
+                            const Container& container) {
     const Policies& policies = prepared.policies;
-    const policy::Written written = policies.annotation(snapshot::policy_key).value();
-    const snapshot::Policy wanted = snapshot::read_policy(written);
-    return in_context(written.origin, [&] {
-        const snapshot::Store store(
-            snapshot::granted_store(policies.config, policies.pod.namespace_name));
-        jail::Root& root = prepared.plan.root.value();
-        const snapshot::Base base = snapshot::Base::at(root.path);
-        const std::string state_dir = sys::real_path(container.folder().path());
-        const bool is_ephemeral = wanted.ephemeral && wanted.save_on_exit.empty();
-        snapshot::Work work{.key = snapshot::Work::key_for(state_dir, base.anchor_path()),
-                            .state_dir = state_dir,
-                            .anchor = anchor_of(base, is_ephemeral),
-                            .from = wanted.from,
-                            .owners = owners_of(prepared.spec),
-                            .base = base.hint,
-                            .ephemeral = is_ephemeral,
-                            .image = image_of(prepared.record),
-                            .volumes = volumes_of(wanted),
-                            .provisional = wanted.ephemeral && !is_ephemeral};
-        SnapshotUse use{store.options(), wanted, work.key,
-                        !snapshot::earlier_writes(store, work.key)};
-        // Engines show no warning of `delete`, so a taken name is refused now. A restart must not
-        // be refused, and in a pod a restart looks like a new container.
-        if (use.is_new && use.store.pod_namespace.empty())
-            require_free_name(store, wanted.save_on_exit);
-        sys::replace_file(container.folder().fd(), snapshot::use_file, use.text());
+    const snapshot::Store store(
+        snapshot::granted_store(policies.config, policies.pod.namespace_name));
+    jail::Root& root = prepared.plan.root.value();
+    const snapshot::Base base = snapshot::Base::at(root.path);
+    const std::string state_dir = sys::real_path(container.folder().path());
+    const bool is_ephemeral = wanted.ephemeral && wanted.save_on_exit.empty();
+    snapshot::Work work{.key = snapshot::Work::key_for(state_dir, base.anchor_path()),
+                        .state_dir = state_dir,
+                        .anchor = anchor_of(base, is_ephemeral),
+                        .from = wanted.from,
+                        .owners = owners_of(prepared.spec),
+                        .base = base.hint,
+                        .ephemeral = is_ephemeral,
+                        .image = image_of(prepared.record),
+                        .volumes = volumes_of(wanted),
+                        .provisional = wanted.ephemeral && !is_ephemeral};
+    SnapshotUse use{store.options(), wanted, work.key, !snapshot::earlier_writes(store, work.key)};
+    // Engines show no warning of `delete`, so a taken name is refused now. A restart must not
+    // be refused, and in a pod a restart looks like a new container.
+    if (use.is_new && use.store.pod_namespace.empty())
+        require_free_name(store, wanted.save_on_exit);
+    sys::replace_file(container.folder().fd(), snapshot::use_file, use.text());
 
-        // A restart stays on the snapshot that it began with, though its tag may have moved.
-        snapshot::Chain pulled;
-        if (use.is_new && registry::is_reference(wanted.from)) {
-            pulled = snapshot::pull_to_cache(store, wanted.from, work.owners,
-                                             registry::Settings::read(policies.config).access);
-            work.parent = pulled.layers[0].id;
-        }
-        const snapshot::Attached attached =
-            snapshot::attach(store, work, base, source_finder(root));
-        const std::string& label = prepared.spec.linux.mount_label;
-        root.overlay = overlay_of(attached, label, work.ephemeral);
-        add_volume_overlays(root, attached, label, work.ephemeral);
-        for (const std::string& warning : attached.warnings) {
-            prepared.plan.notes.push_back({"snapshot", warning, /*warn=*/false});
-        }
-        if (!attached.warnings.empty() || attached.volumes.size() != wanted.volumes.size()) {
-            use.warnings = attached.warnings;
-            use.policy.volumes.clear();
-            for (const auto& [path, folders] : attached.volumes) use.policy.volumes.push_back(path);
-            sys::replace_file(container.folder().fd(), snapshot::use_file, use.text());
-        }
-        return attached.memory;
-    });
+    // A restart stays on the snapshot that it began with, though its tag may have moved.
+    snapshot::Chain pulled;
+    if (use.is_new && registry::is_reference(wanted.from)) {
+        pulled = snapshot::pull_to_cache(store, wanted.from, work.owners,
+                                         registry::Settings::read(policies.config).access);
+        work.parent = pulled.layers[0].id;
+    }
+    const snapshot::Attached attached = snapshot::attach(store, work, base, source_finder(root));
+    const std::string& label = prepared.spec.linux.mount_label;
+    root.overlay = overlay_of(attached, label, work.ephemeral);
+    add_volume_overlays(root, attached, label, work.ephemeral);
+    for (const std::string& warning : attached.warnings) {
+        prepared.plan.notes.push_back({"snapshot", warning, /*warn=*/false});
+    }
+    if (!attached.warnings.empty() || attached.volumes.size() != wanted.volumes.size()) {
+        use.warnings = attached.warnings;
+        use.policy.volumes.clear();
+        for (const auto& [path, folders] : attached.volumes) use.policy.volumes.push_back(path);
+        sys::replace_file(container.folder().fd(), snapshot::use_file, use.text());
+    }
+    return attached.memory;
 }
 
 void flush_snapshot(const Prepared& prepared) {
@@ -182,7 +181,7 @@ void show_warnings(const Container& container) {
 }
 
 void release_snapshot(const Container& container) {
-    if (!sys::status_at(container.folder().fd(), snapshot::use_file)) return;
+    if (!SnapshotUse::exists(container)) return;
     const SnapshotUse use = SnapshotUse::read(container);
     const snapshot::Store store(use.store);
     const bool has_run = container.has_run();

@@ -19,15 +19,17 @@ struct SnapshotUse {
     bool is_new = false;  // False if it continues with the writes of an earlier container.
     std::vector<std::string> warnings;  // For the container's standard error, when it starts.
 
+    static bool exists(const Container& container);
     static SnapshotUse read(const Container& container);
     std::string text() const;
     // As in "from deps, ephemeral".
     std::string describe() const;
 };
 
-// Gives the plan the overlays of the root and the volumes. Returns the images that the container is
-// to resume from, or an empty string.
-std::string attach_snapshot(Prepared& prepared, const Container& container);
+// Gives the plan the overlays of the root and the volumes. Returns the folder of CRIU's images
+// that the container is to resume from, or an empty string.
+std::string attach_snapshot(const snapshot::Policy& wanted, Prepared& prepared,
+                            const Container& container);
 
 // Waits for the disk, so call it while the container is busy setting itself up.
 void flush_snapshot(const Prepared& prepared);
