@@ -143,10 +143,10 @@ void print_snapshots(const Store& store, ReportFormat format) {
     sys::print(format == ReportFormat::json ? out.line() : text::table(rows));
 }
 
-void print_snapshot(const Store& store, const std::string& reference, ReportFormat format) {
-    const Summary summary =
-        summarise(store, snapshot::is_layer_id(reference) ? name_of(store, reference) : reference,
-                  store.chain(reference), store.works());
+void print_snapshot(const Store& store, const std::string& name_or_id, ReportFormat format) {
+    const Summary summary = summarise(
+        store, snapshot::is_layer_id(name_or_id) ? name_of(store, name_or_id) : name_or_id,
+        store.chain(name_or_id), store.works());
     if (format == ReportFormat::json) {
         json::Writer out(json::Writer::Style::indented);
         summary.write(out);
@@ -185,14 +185,14 @@ void print_changes(const std::optional<oci::Changes>& before, const oci::Changes
     });
 }
 
-void apply_and_print(const Store& store, const std::string& reference, const std::string& volume,
+void apply_and_print(const Store& store, const std::string& name_or_id, const std::string& volume,
                      const std::string& folder, snapshot::ApplyOptions options,
                      ReportFormat format) {
-    const snapshot::Chain chain = store.chain(reference);
+    const snapshot::Chain chain = store.chain(name_or_id);
     const std::vector<std::string>& volumes = chain.layers[0].volumes;
     const std::string path = sys::clean_path(volume);
     if (std::ranges::count(volumes, path) == 0) {
-        throw Error("snapshot '{}' has no volume '{}'; it has {}", reference, volume,
+        throw Error("snapshot '{}' has no volume '{}'; it has {}", name_or_id, volume,
                     volumes.empty() ? "none" : text::join(volumes, ", "));
     }
     const Fd target = sys::open_directory(FdRef::cwd(), folder);

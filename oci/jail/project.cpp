@@ -46,7 +46,7 @@ std::vector<std::string> real_homes() {
     return homes;
 }
 
-// A profile decides what a later jail gets. A folder of dotfiles may contain the file that has it.
+// Their profiles decide what a later jail gets, and a project of dotfiles may contain them.
 std::vector<std::string> own_configs(const std::vector<std::string>& homes) {
     std::vector<std::string> files{"/etc/stockade/config.json"};
     for (const std::string& home : homes) files.push_back(home + "/.config/stockade/config.json");
@@ -89,7 +89,7 @@ Project::Project(JailConfig& config)
     for (const JailConfig::Mount& mount : config.mounts) {
         given_.push_back(sys::clean_path(mount.destination));
     }
-    // Nothing can stand in for a missing namespace here: Landlock cannot protect .git/hooks.
+    // Landlock cannot replace a missing namespace here, since it cannot protect .git/hooks.
     config.strict = true;
     add_system(config);
     add_etc(config);

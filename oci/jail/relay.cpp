@@ -16,7 +16,7 @@
 namespace stockade::oci {
 namespace {
 
-// More wait in the listener's queue. Two descriptors each must fit the usual limit of 1024.
+// Each takes two of the usual 1024 descriptors. Further connections wait in the listener's queue.
 constexpr size_t max_connections = 480;
 constexpr size_t chunk_size = 65536;
 constexpr int grace_ms = 2000;
@@ -73,7 +73,7 @@ struct Flow {
 class Connection {
 public:
     Connection(Fd client, std::uint16_t port) : client_(std::move(client)), port_(port) {
-        // The two programs have already decided when to send.
+        // The sender has already batched its data, so Nagle's algorithm would only add delay.
         switch_on(client_, IPPROTO_TCP, TCP_NODELAY);
         dial();
     }

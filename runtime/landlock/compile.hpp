@@ -11,7 +11,7 @@ namespace stockade::landlock {
 // mode. Otherwise it is an error that says what to write instead.
 Ruleset compile(const Policy& policy, int kernel_abi);
 
-// As in "truncate, connect_tcp (Linux 6.7; this kernel has Landlock ABI 2)".
+// As in "truncate, connect_tcp (needs Linux 6.7; this kernel has Landlock ABI 2)".
 std::string describe_lack(const sys::landlock::Rights& rights, int kernel_abi);
 
 // The devices that a policy allows without naming them.

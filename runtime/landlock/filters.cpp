@@ -40,7 +40,7 @@ constexpr ll::Access udp = ll::bind_udp | ll::connect_send_udp;
 
 struct Guard {
     ll::Access protects;  // It applies only if one of these rights is restricted.
-    const char* syscall;
+    char syscall[20];     // Not a pointer, which every start of the program would have to relocate.
     std::uint32_t verdict;
     size_t count = 0;
     Condition conditions[2]{};

@@ -77,7 +77,7 @@ jail::Mount plan_mount(const ResolvedMount& mount) {
         planned.flags = MS_REC;
         std::uint64_t& set = planned.recursive_attributes.set;
         set = MOUNT_ATTR_NOSUID | (may_contain_devices(mount) ? 0 : MOUNT_ATTR_NODEV);
-        // A device stays writable all the same, but its owner can no longer change its mode.
+        // A device stays writable on a read-only mount, but its owner cannot change its mode.
         if (mount.kind == Kind::readonly_bind || mount.is_device) set |= MOUNT_ATTR_RDONLY;
     } else if (mount.kind == Kind::tmpfs) {
         planned.source = planned.type = "tmpfs";

@@ -1,5 +1,6 @@
 #include "runtime/snapshot/access.hpp"
 
+#include <linux/capability.h>
 #include <sched.h>
 #include <sys/prctl.h>
 
@@ -17,26 +18,17 @@
 namespace stockade::snapshot {
 namespace {
 
-using Table = std::vector<std::vector<std::string>>;
-
-// A static program cannot use NSS, so these are the files themselves.
-Table read_colon_table(const std::string& path) {
-    const std::string content = sys::read_file_if_exists(FdRef::cwd(), path).value_or("");
-    Table rows;
-    for (const std::string_view line : text::words(content, "\n")) {
-        const auto fields = text::split(line, ':');
-        if (fields.size() >= 3) rows.emplace_back(fields.begin(), fields.end());
-    }
-    return rows;
-}
-
-// `file` is /etc/subuid or /etc/subgid. Each id keeps its number.
+// `file` is /etc/subuid or /etc/subgid, which we read ourselves since a static program has no NSS.
+// Each id keeps its number.
 std::vector<sys::IdRange> own_and_subordinate(std::uint32_t own_id, const std::string& file) {
     const std::string uid = std::to_string(::geteuid());
     const std::string passwd = sys::read_file_if_exists(FdRef::cwd(), "/etc/passwd").value_or("");
     const std::string name = sys::find_user_name(passwd, ::geteuid()).value_or(uid);
     std::vector<sys::IdRange> ranges{{own_id, own_id, 1}};
-    for (const auto& row : read_colon_table(file)) {
+    const std::string table = sys::read_file_if_exists(FdRef::cwd(), file).value_or("");
+    for (const std::string_view line : text::words(table, "\n")) {
+        const auto row = text::split(line, ':');
+        if (row.size() < 3) continue;
         const auto first = text::to_integer<std::uint32_t>(row[1]);
         const auto count = text::to_integer<std::uint32_t>(row[2]);
         if ((row[0] == uid || row[0] == name) && first && count) {
@@ -65,9 +57,8 @@ void map_ids(const sys::Process& child) {
 }  // namespace
 
 std::string ask_with_file_access(const std::function<std::string()>& work) {
-    constexpr int dac_override = 1;
-    const sys::CapabilityMask held = sys::current_capabilities().effective;
-    if ((held & sys::capability_bit(dac_override)) != 0) return work();
+    const sys::CapabilityMask effective = sys::current_capabilities().effective;
+    if ((effective & sys::capability_bit(CAP_DAC_OVERRIDE)) != 0) return work();
 
     sys::ChildTask task(
         [&](FdRef) {
@@ -80,7 +71,7 @@ std::string ask_with_file_access(const std::function<std::string()>& work) {
     try {
         return task.finish().text;
     } catch (const Error&) {
-        // The reader of our output has gone, which ends us as quietly as it would end root.
+        // Nobody reads our output any more. End by the same signal, as we would without a child.
         if (task.fatal_signal() == SIGPIPE) ::raise(SIGPIPE);
         throw;
     }

@@ -114,7 +114,7 @@ private:
 
     void remove_draft(const Node& dir) const {
         if (options_.dry_run) return;
-        // A draft directory is empty. One that is not is the host's, and makes us fail.
+        // Our draft of a directory is always empty. Any other of that name is the host's: an error.
         const int fd = dir.descriptor().get();
         if (::unlinkat(fd, draft_name, 0) == 0 || errno == ENOENT ||
             ::unlinkat(fd, draft_name, AT_REMOVEDIR) == 0)
@@ -180,7 +180,7 @@ private:
         return true;
     }
 
-    // Many links to one large file take little room in the store, and must take as little here.
+    // Hard links are kept, or many links to one large file could fill the host's disk.
     bool link_draft(const Node& wanted, FdRef dir) const {
         const auto copy = copies_.find({wanted.status().st_dev, wanted.status().st_ino});
         if (copy == copies_.end()) return false;

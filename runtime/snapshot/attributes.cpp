@@ -56,7 +56,7 @@ std::vector<Xattr> read_xattrs(FdRef file) {
 }
 
 // A change of owner clears the set-id bits and file capabilities, so it comes first.
-void apply(const Attributes& attributes, FdRef file) {
+void write_attributes(const Attributes& attributes, FdRef file) {
     const std::string path = sys::descriptor_path(file);
     sys::check(::fchownat(file.get(), "", attributes.uid, attributes.gid, AT_EMPTY_PATH),
                "set the owner {}:{}", attributes.uid, attributes.gid);

@@ -36,7 +36,7 @@ struct Attributes {
 std::vector<Xattr> read_xattrs(FdRef file);
 // Empty if it is not set.
 std::string read_xattr(FdRef file, const std::string& name);
-void apply(const Attributes& attributes, FdRef file);
+void write_attributes(const Attributes& attributes, FdRef file);
 
 inline bool is_whiteout(const struct stat& status) {
     return S_ISCHR(status.st_mode) && status.st_rdev == 0;

@@ -79,7 +79,7 @@ Base Base::at(const std::string& rootfs) {
     } else if (!is_made_for_one_container(rootfs, dir)) {
         base.hint = rootfs;
     }
-    // It may have been mounted by descriptor, or in another mount namespace.
+    // The path is of no use if the overlay was mounted by descriptor, or in another namespace.
     if (base.upper.starts_with("/proc/") || ::access(base.upper.c_str(), F_OK) < 0) {
         base.upper.clear();
     }

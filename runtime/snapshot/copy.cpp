@@ -48,7 +48,7 @@ public:
         if (node.is_directory()) {
             node.for_each_child([&](const Node& child) { copy(child, made, child.name()); });
         }
-        node.with_path_in_errors([&] { apply(attributes, made); });
+        node.with_path_in_errors([&] { write_attributes(attributes, made); });
     }
 
 private:

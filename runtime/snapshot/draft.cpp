@@ -135,7 +135,7 @@ void Draft::claim_room() {
     make_room(store_, size_.value_or(0), effort_);
 }
 
-void Draft::describe(Layer layer) {
+void Draft::write_records(Layer layer) {
     claim_room();
     layer.created = sys::timestamp(sys::Precision::seconds);
     layer.size = size_;
@@ -146,7 +146,7 @@ void Draft::describe(Layer layer) {
 }
 
 std::string Draft::publish(Layer layer) {
-    describe(std::move(layer));
+    write_records(std::move(layer));
     const Store::Lock lock(store_);
     if (!name_.empty()) store_.require_free(name_);
     const std::string place = "layers/" + scratch_.id();
@@ -168,7 +168,7 @@ std::string Draft::publish_writes_of(const Work& work) {
     Work next = work;
     next.parent = scratch_.id();
     sys::create_file(folder(), "work.json", next.text());
-    describe(work.next_layer());
+    write_records(work.next_layer());
 
     const Store::Lock lock(store_);
     store_.require_free(name_);

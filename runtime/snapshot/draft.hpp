@@ -32,7 +32,7 @@ public:
 
 private:
     void claim_room();
-    void describe(Layer layer);
+    void write_records(Layer layer);
 
     const Store& store_;
     std::string name_;

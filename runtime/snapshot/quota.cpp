@@ -49,7 +49,7 @@ std::optional<std::uint64_t> find_room(const Store& store, Effort effort) {
     if (!room) return room;
     for (const Store& each : store.all_namespaces()) {
         discard_unused(each);
-        // A brief effort for each of many namespaces would not be brief.
+        // The time limit of a brief effort would apply to each of many namespaces anew.
         if (effort == Effort::full) empty_trash(each, effort);
         const Store::Lock lock(each);
         *room -= std::min(*room, total_size(each, layers_in_use(each)));

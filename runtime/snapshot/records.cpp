@@ -136,7 +136,7 @@ std::string Work::text() const {
         out.field("version", volumes.empty() ? store_format : format_with_volumes);
         out.field("stateDir", state_dir);
         out.field("anchor", anchor.path).field("anchorId", anchor.identity);
-        // This key is older than `volumes`, and has nothing to do with them.
+        // Despite its name, this key has nothing to do with `volumes`.
         out.field("volume", anchor.mount_root.path).field("volumeId", anchor.mount_root.identity);
         out.field("from", from).field("parent", parent).field("base", base);
         out.field("ephemeral", ephemeral).field("image", image).field("began", began_ns);

@@ -51,7 +51,7 @@ void make_empty_root(const Node& below, FdRef folder, Budget& budget) {
     sys::make_directory(folder, "fs", 0700);
     const Fd root = sys::open_directory(folder, "fs");
     if (below.is_implied()) mark_implied(root);
-    apply(below.attributes(), root);
+    write_attributes(below.attributes(), root);
 }
 
 bool has_upper(const Store& store, const Work& work) {

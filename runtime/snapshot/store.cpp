@@ -154,21 +154,21 @@ Layer Store::layer(const std::string& id) const {
     return Layer::read(id, sys::read_file(folder_, path), path_of(path));
 }
 
-Chain Store::chain(const std::string& reference) const {
+Chain Store::chain(const std::string& name_or_id) const {
     const Lock lock(*this);
-    std::string id = is_layer_id(reference) ? reference : find_name(reference).value_or("");
+    std::string id = is_layer_id(name_or_id) ? name_or_id : find_name(name_or_id).value_or("");
     Chain chain;
     if (!id.empty()) chain.lock = sys::open_if_exists(folder_, "layers/" + id, O_RDONLY);
     if (!chain.lock) {
-        throw Error("there is no snapshot '{}'{}", reference,
+        throw Error("there is no snapshot '{}'{}", name_or_id,
                     options_.pod_namespace.empty()
                         ? "; 'stockade snapshot list' shows them"
                         : fmt::format(" in namespace '{}'", options_.pod_namespace));
     }
-    sys::check(::flock(chain.lock.get(), LOCK_SH), "lock snapshot '{}'", reference);
+    sys::check(::flock(chain.lock.get(), LOCK_SH), "lock snapshot '{}'", name_or_id);
     for (; !id.empty(); id = chain.layers.back().parent) {
         if (chain.layers.size() == max_chain) {
-            throw Error("snapshot '{}' is damaged: it has over {} layers", reference, max_chain);
+            throw Error("snapshot '{}' is damaged: it has over {} layers", name_or_id, max_chain);
         }
         chain.layers.push_back(layer(id));
     }

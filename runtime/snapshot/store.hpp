@@ -78,8 +78,8 @@ public:
     std::vector<CacheEntry> cache_entries() const;
 
     Layer layer(const std::string& id) const;
-    // `reference` is a name or an id. Throws if there is no such snapshot.
-    Chain chain(const std::string& reference) const;
+    // Throws if there is no such snapshot.
+    Chain chain(const std::string& name_or_id) const;
     // The merged files of `layers`, below those of the folder `upper` if that is given.
     Node tree(const std::vector<Layer>& layers, const std::string& upper = {}) const;
     // The same for the root filesystem and each volume, below the writes of `work` if that is

@@ -118,7 +118,7 @@ std::string Node::link_target() const {
 
 Fd Node::open_content() const {
     const std::string path = sys::descriptor_path(files_[0]);
-    // Only its owner may read a file without leaving a trace.
+    // O_NOATIME is refused for a file of another user.
     if (Fd file{::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NOATIME)}) return file;
     return Fd(sys::check(::open(path.c_str(), O_RDONLY | O_CLOEXEC), "open"));
 }
@@ -205,8 +205,8 @@ Fd open_merged(const std::vector<std::string>& folders, const std::string& path)
     for (const std::string& each : folders) {
         roots.push_back(sys::open_at(FdRef::cwd(), each, O_PATH | O_DIRECTORY));
     }
-    std::deque<Node>
-        ancestors;  // From the root. A deque, since each node points to the one before.
+    // From the root. It is a deque, since each node points to the one before.
+    std::deque<Node> ancestors;
     ancestors.push_back(Node::of_layers(std::move(roots)));
     std::string rest = path;
     for (int links = 0; !rest.empty();) {

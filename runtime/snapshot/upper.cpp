@@ -40,7 +40,7 @@ void copy_attributes(FdRef model, FdRef target, const Owners& owners, bool is_ro
             xattr.name.starts_with("security.") || xattr.name.starts_with("system.posix_acl_");
         return is_mark || !is_portable || xattr.name.starts_with("trusted.overlay.");
     });
-    apply(attributes, target);
+    write_attributes(attributes, target);
 }
 
 // Visits only directories that both the snapshot and the image have. Returns whether it made any.

@@ -36,10 +36,10 @@ void require_same_owners(const Owners& saved, const Work& work, std::string_view
         what, saved.describe(), work.owners.describe());
 }
 
-// Makes `reference` the parent of the writes, and returns its snapshot layers.
-std::vector<Layer> set_parent(const Store& store, Work& work, const std::string& reference) {
-    std::vector<Layer> layers = store.chain(reference).layers;
-    require_same_owners(layers[0].owners, work, fmt::format("snapshot '{}'", reference));
+// Makes that snapshot the parent of the writes, and returns its snapshot layers.
+std::vector<Layer> set_parent(const Store& store, Work& work, const std::string& name_or_id) {
+    std::vector<Layer> layers = store.chain(name_or_id).layers;
+    require_same_owners(layers[0].owners, work, fmt::format("snapshot '{}'", name_or_id));
     work.parent = layers[0].id;
     return layers;
 }
@@ -174,9 +174,9 @@ Attached attach(const Store& store, Work wanted, const Base& base, const FindSou
         return make_folders(store, *known, chain_below(store, *known).layers, base);
     }
 
-    const std::string reference = wanted.parent.empty() ? wanted.from : wanted.parent;
+    const std::string name_or_id = wanted.parent.empty() ? wanted.from : wanted.parent;
     const auto layers =
-        reference.empty() ? std::vector<Layer>() : set_parent(store, wanted, reference);
+        name_or_id.empty() ? std::vector<Layer>() : set_parent(store, wanted, name_or_id);
     wanted.volumes = find_volumes(
         wanted, layers.empty() ? std::vector<std::string>() : layers[0].volumes, find_source);
     wanted.began_ns = now_ns();
@@ -203,13 +203,13 @@ void flush_record(const std::string& upper) {
     sys::check(::fsync(sys::open_at(FdRef::cwd(), path, O_RDONLY).get()), "flush '{}'", path);
 }
 
-void roll_back(const Store& store, Work work, const std::string& reference) {
+void roll_back(const Store& store, Work work, const std::string& name_or_id) {
     const Scratch scratch(store);
     const Store::Lock lock(store);
-    const std::vector<Layer> layers = set_parent(store, work, reference);
+    const std::vector<Layer> layers = set_parent(store, work, name_or_id);
     for (const std::string& path : layers[0].volumes) {
         if (std::ranges::find(work.volumes, path, &Volume::path) != work.volumes.end()) continue;
-        throw Error("snapshot '{}' has the volume '{}', which container '{}' lacks", reference,
+        throw Error("snapshot '{}' has the volume '{}', which container '{}' lacks", name_or_id,
                     path, work.container_id());
     }
     work.began_ns = now_ns();

@@ -45,8 +45,8 @@ Attached attach(const Store& store, Work wanted, const Base& base, const FindSou
 // that is to be kept.
 void flush_record(const std::string& upper);
 
-// Drops a container's writes, and puts it on the snapshot `reference`.
-void roll_back(const Store& store, Work work, const std::string& reference);
+// Drops a container's writes, and puts it on that snapshot.
+void roll_back(const Store& store, Work work, const std::string& name_or_id);
 
 void discard_work(const Store& store, const std::string& key);
 // Keeps provisional writes after all.

@@ -84,7 +84,8 @@ JailConfig config_of(const Arguments& arguments) {
 Fd open_report(const Arguments& arguments) {
     const auto path = arguments.value("report");
     if (!path) return {};
-    // The file may lie where an earlier jail could leave a link. /dev/stdout and its like are ours.
+    // An earlier jail may have left a link there, so only those to our own descriptors are
+    // followed.
     const bool stream = path->starts_with("/dev/std") || path->starts_with("/dev/fd/") ||
                         path->starts_with("/proc/self/fd/");
     const int how = stream ? O_APPEND : O_CREAT | O_TRUNC | O_NOFOLLOW;
@@ -94,7 +95,7 @@ Fd open_report(const Arguments& arguments) {
 
 void seal_executable() {
     const std::string line = sys::read_file(FdRef::cwd(), "/proc/self/cmdline");
-    // Each word ends in a NUL, so the last piece is none.
+    // Each word ends in a NUL, so the last piece is empty.
     const auto pieces = text::split(line, '\0');
     const std::vector<std::string> words(pieces.begin(), pieces.end() - 1);
     sys::seal_executable(text::c_strings(words).data());
@@ -107,7 +108,7 @@ oci::Environment environment_of(const Arguments& arguments, const oci::Project* 
     if (!arguments.is_on("clear-env")) result = project ? oci::harmless_variables(caller) : caller;
     if (project != nullptr) {
         oci::set_variable(result, "HOME=" + project->home(), caller);
-        // They would name root.
+        // Under --user, the caller's values would name root.
         for (const char* name : {"USER", "LOGNAME"}) {
             if (arguments.has("user")) oci::set_variable(result, name, {});
         }

@@ -177,11 +177,11 @@ std::string save_snapshot(const Settings& settings, const std::string& id, const
                : save_from_engine(settings, container, name, dump_memory);
 }
 
-void roll_back(const Settings& settings, const std::string& id, const std::string& reference) {
+void roll_back(const Settings& settings, const std::string& id, const std::string& name_or_id) {
     const Candidate found = find_candidate(settings, id);
     if (found.root.empty()) {
         const Store store = open_store(settings, found.pod_namespace);
-        snapshot::roll_back(store, snapshot::lock_idle(store, found.key).work, reference);
+        snapshot::roll_back(store, snapshot::lock_idle(store, found.key).work, name_or_id);
         return;
     }
     const Container container = Container::open(found.root, found.id, Access::change);
@@ -194,7 +194,7 @@ void roll_back(const Settings& settings, const std::string& id, const std::strin
     if (has_processes(container)) throw Error("container '{}' must be stopped first", found.id);
     const SnapshotUse use = SnapshotUse::read(container);
     const Store store(use.store);
-    snapshot::roll_back(store, work_of(store, use, container), reference);
+    snapshot::roll_back(store, work_of(store, use, container), name_or_id);
 }
 
 Changes changes_of_container(const Settings& settings, const std::string& id) {

@@ -21,7 +21,7 @@ using DumpMemory = std::function<void(const Container&, const std::string& image
 std::string save_snapshot(const Settings& settings, const std::string& id, const std::string& name,
                           const DumpMemory& dump_memory);
 
-void roll_back(const Settings& settings, const std::string& id, const std::string& reference);
+void roll_back(const Settings& settings, const std::string& id, const std::string& name_or_id);
 
 // The changes of a snapshot or a container. They stay in the store while this lives.
 struct Changes {

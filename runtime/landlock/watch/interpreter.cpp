@@ -23,7 +23,7 @@ template <class Header, class Segment>
 std::string elf_interpreter(FdRef program, const std::string& start) {
     Header header;
     std::memcpy(&header, start.data(), sizeof header);
-    // Linkers put it among the first few.
+    // Linkers put the interpreter's segment among the first few.
     constexpr size_t most_segments = 64;
     const size_t count = std::min<size_t>(header.e_phnum, most_segments);
     const std::string table = read_at(program, header.e_phoff, count * sizeof(Segment));

@@ -37,7 +37,7 @@ struct WatchedCall {
     };
     static constexpr int none = -1;
 
-    const char* name;
+    char name[12];  // Not a pointer, which every start of the program would have to relocate.
     Action action;
     // The positions of its arguments.
     int dir = none;

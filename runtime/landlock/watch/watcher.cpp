@@ -64,8 +64,8 @@ void record_gap(const Recorders& recorders, std::string_view cause) {
 void watch(FdRef listener, Progress& progress, const Recorders& recorders) {
     Decoder decoder;
     ContainerRoot root;
-    // Known once the program runs. Until then the process is the runtime's, and may be closed to
-    // us.
+    // Tested only once the program runs: until then the process is the runtime, which is not
+    // dumpable.
     std::optional<bool> has_access;
     serve(listener, progress, [&](const seccomp_notif& call) {
         if (!has_access.has_value() && decoder.follows_execve(call)) {

@@ -59,7 +59,7 @@ struct Exchange {
 using HeaderList = std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)>;
 
 HeaderList header_list(const std::vector<std::string>& headers) {
-    // An empty value removes the header, with which libcurl would wait before each upload.
+    // This removes "Expect: 100-continue", with which libcurl would wait before each upload.
     HeaderList list(curl_slist_append(nullptr, "Expect:"), curl_slist_free_all);
     for (const std::string& header : headers) {
         // Tokens come from servers and files, and must not be able to add a header.
@@ -204,7 +204,7 @@ Response Http::send(const Request& request) {
          (each = curl_easy_nextheader(handle, CURLH_HEADER, -1, each)) != nullptr;) {
         response.headers.emplace(text::lower(each->name), each->value);
     }
-    // The options point into this frame. The connections stay.
+    // The options point to our local variables. A reset keeps the connections open.
     curl_easy_reset(handle);
     if (exchange.failure) std::rethrow_exception(exchange.failure);
     if (code != CURLE_OK) throw_failure(code, url, detail);

@@ -14,7 +14,7 @@
 namespace stockade::registry {
 namespace {
 
-// Docker files Docker Hub's login under this key.
+// Docker keeps Docker Hub's login under this key.
 constexpr std::string_view docker_hub_key = "https://index.docker.io/v1/";
 
 std::string variable_or(const char* name, const std::string& fallback) {

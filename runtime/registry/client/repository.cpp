@@ -37,7 +37,7 @@ void require_digest(const std::string& expected, const std::string& actual) {
         throw Error("the registry's copy of {} is damaged: its digest is {}", expected, actual);
 }
 
-// Where an upload goes on.
+// The URL for an upload's next request.
 std::string next_location(const Response& response) {
     const std::string location = response.header("location");
     if (location.empty()) throw Error("{}, with no Location for the upload", describe(response));
@@ -129,7 +129,8 @@ void Repository::download(const Descriptor& blob,
             try {
                 attempt();
             } catch (const Transient&) {
-                // Progress earns a fresh set of attempts, so a large blob survives many cuts.
+                // After real progress the count of attempts restarts, so a large blob can arrive
+                // through many lost connections.
                 constexpr std::uint64_t real_progress = 1 << 20;
                 if (received - before < real_progress && received < blob.size) throw;
             }

@@ -15,9 +15,9 @@ public:
     Repository(const Reference& reference, const Access& access, Use use,
                const std::string& mount_source = {});
 
-    // These two use the reference that it was opened with. An index is resolved.
+    // Of the reference that it was opened with. For an index, the manifest for this machine.
     Manifest get_manifest();
-    // Returns its digest.
+    // Stores it under the reference's tag, and returns its digest.
     std::string put_manifest(const Manifest& manifest);
     // After get_manifest(): the digest that the reference stood for.
     const std::string& manifest_digest() const { return manifest_digest_; }
@@ -26,7 +26,7 @@ public:
     // Has the registry take a blob from the mount source. Returns whether it did.
     bool mount_blob(const std::string& digest);
 
-    // Resumes after a cut. `sink` gets each byte once, and the digest is checked after the last.
+    // Resumes after a lost connection. `sink` gets each byte once, and then the digest is checked.
     void download(const Descriptor& blob, const std::function<void(std::string_view)>& sink);
     std::string download_text(const Descriptor& blob);
 

@@ -50,21 +50,22 @@ private:
     void write_data(std::string_view bytes, std::int64_t offset) {
         if (bytes.empty()) return;
         if (offset != position_) sys::check(::lseek(file_.get(), offset, SEEK_SET), "seek");
-        // The entry has paid for the file's first block of data.
-        const std::int64_t first = std::max(paid_until_, offset / block) + (position_ == 0 ? 1 : 0);
+        // charge_entry() has already counted the file's first block of data.
+        const std::int64_t first =
+            std::max(charged_until_, offset / block) + (position_ == 0 ? 1 : 0);
         position_ = offset + std::ssize(bytes);
-        paid_until_ = (position_ - 1) / block + 1;
-        budget_.charge((paid_until_ - first) * block_size);
+        charged_until_ = (position_ - 1) / block + 1;
+        budget_.charge((charged_until_ - first) * block_size);
         sys::write_all(file_, bytes, "its data");
     }
 
     FdRef file_;
     Budget& budget_;
     std::int64_t position_ = 0;
-    std::int64_t paid_until_ = 0;
+    std::int64_t charged_until_ = 0;
 };
 
-// Such an archive would unpack without an error, to files that nobody wants.
+// A whole image would unpack without an error, but to its manifest and blobs and not its files.
 void refuse_whole_image(FdRef root) {
     const auto has = [&](const char* name) { return sys::status_at(root, name).has_value(); };
     bool is_image = has("oci-layout") && has("index.json") && has("blobs");

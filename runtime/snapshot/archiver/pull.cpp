@@ -32,7 +32,7 @@ Fd lock_download(const Store& store, const std::string& key) {
     return file;
 }
 
-// The topmost layers of the image, as far as `push` marked them.
+// The topmost layers of the image, which `push` marked as those of a snapshot.
 std::span<const Descriptor> snapshot_blobs(const registry::Manifest& manifest) {
     const auto base = std::ranges::find(manifest.layers.rbegin(), manifest.layers.rend(), false,
                                         &Descriptor::is_snapshot_layer);

@@ -143,7 +143,7 @@ void remember(const Store& store, const std::vector<Layer>& layers,
               std::span<const Descriptor> blobs, const std::string& manifest_key) {
     const std::vector<std::string> keys = cache_keys(blobs, layers[0].owners);
     for (size_t i = 0; i < layers.size(); ++i) {
-        // Memory does not travel, and a reference must mean the same on every node.
+        // Memory is not pushed, and a reference must mean the same on every node.
         if (!layers[i].has_memory) store.cache(keys[i], layers[i].id);
     }
     if (!layers.back().has_memory) store.cache(manifest_key, layers.back().id);

@@ -117,7 +117,7 @@ void TreeBuilder::add_file(const Path& path, const Attributes& attributes,
     enter_parent(path);
     remove(path.back());
     charge_entry(budget_, attributes);
-    apply(attributes, make(dir_.fd, path.back()));
+    write_attributes(attributes, make(dir_.fd, path.back()));
 }
 
 void TreeBuilder::add_hard_link(const Path& path, Path target) {
@@ -176,11 +176,11 @@ bool TreeBuilder::finish(const Record& record, FdRef dir, const Node* below, Pat
         if (is_implied) {
             constexpr timespec now{0, UTIME_NOW};
             mark_implied(dir);
-            apply({S_IFDIR | 0755, ids_.to_file(IdKind::user, 0), ids_.to_file(IdKind::group, 0),
-                   now, now},
-                  dir);
+            write_attributes({S_IFDIR | 0755, ids_.to_file(IdKind::user, 0),
+                              ids_.to_file(IdKind::group, 0), now, now},
+                             dir);
         } else {
-            apply(record.attributes ? *record.attributes : below->attributes(), dir);
+            write_attributes(record.attributes ? *record.attributes : below->attributes(), dir);
         }
     } catch (const Error& error) {
         throw Error("'{:.200}': {}", text::join(path, "/"), error.what());
