@@ -15,10 +15,7 @@ from harness.churn import ACL, NAMES, NET_RAW, Churn
 from harness.snapshots import (Snapshots, apply_with_umoci, archive, describe, entry, root_of,
                                seeds)
 
-
-@pytest.fixture
-def snapshots(bundle):
-    return Snapshots(bundle)
+pytest_plugins = ["harness.snapshots"]
 
 
 def test_random_changes_survive_save_export_and_import(make_bundle, tmp_path, pytestconfig):

@@ -10,12 +10,9 @@ import pytest
 from harness.snapshots import (Snapshots, apply_with_umoci, archive, describe, entry, root_of,
                                seeds)
 
+pytest_plugins = ["harness.snapshots"]
+
 DIRECTORY = tarfile.DIRTYPE
-
-
-@pytest.fixture
-def snapshots(bundle):
-    return Snapshots(bundle)
 
 
 def zstd(content):

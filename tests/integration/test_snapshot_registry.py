@@ -1,6 +1,7 @@
-"""`snapshot push`, `pull` and `from=REFERENCE`, with Debian's docker-registry."""
+"""`snapshot push`, `pull` and `from=REFERENCE`, with Debian's docker-registry.
 
-import base64
+Logins and TLS are in test_registry_access.py."""
+
 import json
 import os
 import random
@@ -10,69 +11,13 @@ import signal
 import subprocess
 import threading
 import time
-from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from harness import RUNTIME, eventually
 from harness.bundle import new_id
-from harness.registry_front import FlakyRelay, Front
-from harness.snapshots import Snapshots, archive, entry
+from harness.registry import MIB, Node, repository
 
-from conformance.support import registry as registries
-
-MIB = 1 << 20
-
-
-@pytest.fixture(scope="module")
-def servers(tmp_path_factory):
-    if os.geteuid() != 0:
-        pytest.skip("needs root")
-    with registries.start(tmp_path_factory.mktemp("secure"), 5001) as secure, \
-            registries.start(tmp_path_factory.mktemp("open"), 5002, secure=False) as plain:
-        yield secure, plain
-
-
-@pytest.fixture
-def secure(servers, runtime):
-    runtime.env["REGISTRY_AUTH_FILE"] = str(servers[0].auth_file)
-    return servers[0]
-
-
-@pytest.fixture
-def front(servers):
-    with Front(servers[1].host) as server:
-        yield server
-
-
-class Node(Snapshots):
-    """A runtime that can be given an empty store, as another machine would have."""
-
-    def configure(self, engine=None, max_bytes=None, **settings):
-        self.grant(engine, **({"maxBytes": max_bytes} if max_bytes else {}))
-        path = self.runtime.folder / "operator.json"
-        self.runtime.set_operator_config({**json.loads(path.read_text()), "registries": settings})
-
-    def move(self, **settings):
-        self.store = self.runtime.folder / new_id()
-        self.configure(**settings)
-
-    def make_large(self, name, size=3 * MIB):
-        """Returns the content of its one file, /data."""
-        content = random.Random(name).randbytes(size)
-        self("import", "-", name, input=archive(entry("data", content)))
-        return content
-
-    def data(self, name):
-        return (self.store / "local/layers" / self.inspect(name)["id"] / "fs/data").read_bytes()
-
-
-@pytest.fixture
-def node(bundle):
-    return Node(bundle)
-
-
-def repository(server):
-    return f"{server.host}/team/{new_id()}"
+pytest_plugins = ["harness.registry"]
 
 
 def tool(*words):
@@ -170,156 +115,6 @@ def test_runc_runs_a_snapshot_on_its_base(node, bundle, secure, front, tmp_path,
     node.refuses("pull", base, "image", saying="an image, not a snapshot")
     node("pull", image, "copy")
     assert len(node.inspect("copy")["layers"]) == 1
-
-
-def test_a_login_is_found_where_podman_and_docker_keep_it(node, secure, runtime):
-    node.make("s", "touch /f")
-    name, home = repository(secure), runtime.folder
-    del runtime.env["REGISTRY_AUTH_FILE"]
-    node.refuses("push", "s", name, saying=["401", f"podman login {secure.host}"])
-    helper = home / "docker-credential-test"
-    helper.write_text('#!/bin/sh\nread host; echo a warning >&2\n'
-                      f'[ "$1 $host" = "get {secure.host}" ] &&\n'
-                      f"""echo '{{"Username": "ci", "Secret": "{registries.PASSWORD}"}}'\n""")
-    helper.chmod(0o755)
-    runtime.env["PATH"] += f":{home}"
-    good = registries.auth_file_text(secure.host)
-    for place, content in [
-            ("containers/auth.json", good),
-            (".config/containers/auth.json", registries.auth_file_text(f"{secure.host}/team")),
-            (".docker/config.json", "\ufeff" + registries.auth_file_text(
-                f"https://{secure.host}/v1/").replace("{", "{\r\n")),
-            (".docker/config.json", json.dumps({"credHelpers": {secure.host: "test"}})),
-            (".docker/config.json", json.dumps({"auths": {secure.host: {}},
-                                                "credsStore": "test"})),
-            (".docker/config.json", json.dumps({"credsStore": "test"})),
-            (".docker/config.json", json.dumps({**json.loads(good), "credsStore": "absent",
-                                                "credHelpers": {secure.host: ""}})),
-            (".docker/config.json", good.replace("Y2k6", "Y2k6\\n"))]:
-        (home / place).parent.mkdir(parents=True, exist_ok=True)
-        (home / place).write_text(content)
-        node("push", "s", name)
-        (home / place).unlink()
-    config = home / ".docker/config.json"
-    config.write_text(registries.auth_file_text(f"{secure.host}/tea"))
-    node.refuses("push", "s", name, saying="podman login")
-    config.write_text(registries.auth_file_text(secure.host, "wrong"))
-    node.refuses("push", "s", name, saying=["401", str(config)])
-    node.configure(authFile=str(secure.auth_file))
-    node("push", "s", name)
-
-
-def test_a_failing_credential_helper_shows_no_login(node, secure, runtime):
-    helper, config = runtime.folder / "docker-credential-test", runtime.folder / "auth.json"
-    helper.write_text("""#!/bin/sh\necho locked; echo '{"Secret": "hunter2"}'; exit 1\n""")
-    helper.chmod(0o755)
-    runtime.env["PATH"] += f":{runtime.folder}"
-    runtime.env["REGISTRY_AUTH_FILE"] = str(config)
-    config.write_text(json.dumps({"credHelpers": {secure.host: "test"}}))
-    result = node("pull", repository(secure), "copy", check=False)
-    result.assert_refused("docker-credential-test", "locked")
-    assert "hunter2" not in result.stderr
-    # A store that has no entry for the registry is not needed, so the request goes on without it.
-    config.write_text(json.dumps({"credsStore": "test"}))
-    assert "podman login" in node("pull", repository(secure), "copy", check=False).stderr
-
-
-def test_a_lost_handshake_on_loopback_is_tried_again_with_tls(node, secure):
-    node.make("s", "touch /f")
-    with FlakyRelay(secure.host) as relay:
-        shutil.copytree(secure.certificate.parent, f"/etc/containers/certs.d/{relay.host}")
-        auth_file = node.runtime.folder / "auth.json"
-        auth_file.write_text(registries.auth_file_text(relay.host))
-        node.configure(authFile=str(auth_file))
-        node("push", "s", repository(relay))
-
-
-def test_an_unknown_authority_is_refused(node, secure):
-    node.make("s", "touch /f")
-    folder = f"/etc/containers/certs.d/{secure.host}"
-    shutil.move(folder, f"{folder}.off")
-    try:
-        node.refuses("push", "s", repository(secure), saying=["certificate", f"{folder}/ca.crt"])
-    finally:
-        shutil.move(f"{folder}.off", folder)
-
-
-def test_plain_http_beyond_loopback_needs_the_operators_word(node, front):
-    node.make("s", "touch /f")
-    with open("/etc/hosts", "a") as hosts:
-        print("127.0.0.1 registry.test", file=hosts)
-    host = f"registry.test:{front.server_port}"
-    node.refuses("push", "s", f"{host}/a", saying="registries.plainHttp")
-    assert front.take("GET") == []
-    node.configure(plainHttp=[host])
-    node("push", "s", f"{host}/a")
-    # That word does not extend to a server that the registry names.
-    front.interfere = lambda each: each.answer(307, {"Location": f"http://{front.upstream}/"})
-    node.refuses("push", "s", f"{host}/a", saying=[front.upstream, "without TLS"])
-
-
-@pytest.mark.parametrize("kind", ["auth", "identitytoken"])
-def test_tokens_are_renewed_and_go_to_the_registry_alone(node, front, runtime, kind):
-    basic = base64.b64encode(b"ci:secret").decode()
-    (runtime.folder / "auth.json").write_text(json.dumps({"auths": {front.host: {kind: basic}}}))
-    runtime.env["REGISTRY_AUTH_FILE"] = str(runtime.folder / "auth.json")
-    name, uses_left, scopes = repository(front), {}, set()
-
-    def interfere(each):
-        if each.path.startswith("/token"):
-            form = parse_qs(each.body.decode() or urlsplit(each.path).query)
-            if basic not in (form.get("refresh_token") or each.headers["Authorization"].split()):
-                return each.answer(401)
-            scopes.update(form["scope"])
-            uses_left[token := new_id()] = 4
-            return each.answer(200, {}, json.dumps({"access_token": token}).encode())
-        token = each.headers.get("Authorization", "").removeprefix("Bearer ")
-        if not uses_left.get(token):
-            return each.answer(401, {"WWW-Authenticate":
-                                     f'Bearer realm="http://{front.host}/token",service="a,b"'})
-        uses_left[token] -= 1
-        return each.is_download and each.answer(307,
-                                                {"Location": f"http://{storage.host}{each.path}"})
-
-    front.interfere = interfere
-    content = node.make_large("s")
-    with Front(front.upstream) as storage:
-        node("push", "s", name)
-        node.move()
-        node("pull", name, "copy")
-    assert node.data("copy") == content and len(uses_left) > 2
-    assert scopes == {f"repository:{name.partition('/')[2]}:{each}"
-                      for each in ("pull", "pull,push")}
-    assert [headers["Authorization"] for _, headers, _ in storage.take("GET")] == [None, None]
-
-
-def test_a_token_has_the_scope_that_a_proxy_demands(node, front):
-    name, asked = repository(front), []
-    own, mirrored = f"repository:{name.partition('/')[2]}", "repository:mirror/deps:pull"
-
-    def interfere(each):
-        if each.path.startswith("/token"):
-            asked.append(parse_qs(urlsplit(each.path).query, keep_blank_values=True))
-            return each.answer(200, {}, b'{"token": "t"}')
-        return "Authorization" not in each.headers and each.answer(401, {
-            "WWW-Authenticate": f'Bearer realm="/token",scope="{own}:pull {mirrored}"'})
-
-    front.interfere = interfere
-    node.make_large("s", 1)
-    node("push", "s", name)
-    assert asked == [{"scope": [f"{own}:pull,push", mirrored]}]
-
-
-def test_an_identity_token_follows_no_redirect_to_another_server(node, front, runtime):
-    auth_file = runtime.folder / "auth.json"
-    auth_file.write_text(json.dumps({"auths": {front.host: {"identitytoken": "secret"}}}))
-    node.configure(authFile=str(auth_file))
-    with Front(front.upstream) as other:
-        front.interfere = lambda each: (
-            each.answer(307, {"Location": f"http://{other.host}/token"}) if each.path == "/token"
-            else each.answer(401, {"WWW-Authenticate": 'Bearer realm="/token"'}))
-        node.refuses("pull", repository(front), "copy", saying=[other.host, "identity token"])
-    assert other.requests == []
 
 
 @pytest.mark.parametrize("ranges", [True, False], ids=["ranges", "no ranges"])

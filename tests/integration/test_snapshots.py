@@ -6,34 +6,12 @@ import shutil
 import subprocess
 
 import pytest
-from harness import FIXTURES, UNPRIVILEGED, host
+from harness import UNPRIVILEGED, host
 from harness.bundle import new_id
 from harness.runtime import SUBORDINATE_IDS
-from harness.snapshots import ANNOTATION, Snapshots, archive, describe, entry
+from harness.snapshots import ANNOTATION, Snapshots, describe, overlay_on
 
-
-@pytest.fixture
-def snapshots(bundle):
-    return Snapshots(bundle)
-
-
-@pytest.fixture(params=["root", "user namespace", "rootless"])
-def any_snapshots(request):
-    bundle = request.getfixturevalue("rootless_bundle" if request.param == "rootless" else "bundle")
-    if request.param == "user namespace":
-        bundle.use_user_namespace()
-    return Snapshots(bundle)
-
-
-def overlay_on(bundle, mount, options=""):
-    """Makes the bundle's root an overlay, as an engine would. Returns its upper directory."""
-    image, upper, work = (bundle.path / name for name in ("image", "upper", "work"))
-    bundle.rootfs.rename(image)
-    upper.mkdir()
-    work.mkdir()
-    mount(bundle.rootfs, "overlay", "overlay",
-          data=f"lowerdir={image},upperdir={upper},workdir={work}{options}")
-    return upper
+pytest_plugins = ["harness.snapshots"]
 
 
 def test_containers_start_from_a_snapshot_and_leave_the_base_alone(any_snapshots):
@@ -150,12 +128,6 @@ def test_create_flushes_only_the_record_of_kept_writes(snapshots, tmp_path, word
     snapshots.annotate(words).create()
     calls = [line for line in trace.read_text().splitlines() if " = " in line]
     assert ["/meta.json>" in call for call in calls] == [True] * flushes
-
-
-def test_a_record_that_a_power_cut_left_empty_is_collected(snapshots):
-    snapshots.annotate("on").run("true")
-    next(snapshots.store.glob("local/work/*/meta.json")).write_text("")
-    assert snapshots("gc", "--format", "json").json()["containers"] == 1
 
 
 def test_one_id_on_two_roots_has_two_sets_of_writes(snapshots, make_bundle):
@@ -390,57 +362,3 @@ def test_another_image_only_warns(snapshots, make_bundle):
     other = make_bundle()
     other.annotations[ANNOTATION] = "from=s ephemeral"
     assert "another image" in other.run("true").stderr
-
-
-def test_max_bytes_holds(snapshots):
-    snapshots.grant(maxBytes=3 << 20)
-    snapshots.make("first", "head -c 2000000 /dev/zero > /f; truncate -s 1G /holes")
-    container = snapshots.annotate("on").start(["sleep", "3600"])
-    container.exec("head -c 2000000 /dev/zero > /f")
-    snapshots.refuses("save", container.id, "s", saying="maxBytes")
-    assert container.status == "running"
-    container.delete()
-    snapshots.refuses("save", container.id, "s", saying="maxBytes")
-    for entries in [entry("big", b"x" * 2000000)], [entry(str(n)) for n in range(1000)]:
-        snapshots.refuses("import", "-", "s", input=archive(*entries), saying="maxBytes")
-    assert snapshots.contents("tmp") == []
-    snapshots("rm", "first")
-    snapshots("save", container.id, "s")
-
-
-def test_doctor_tries_the_store(any_snapshots):
-    def row():
-        table = any_snapshots.runtime("doctor", check=False).stdout
-        return next(line for line in table.splitlines() if line.startswith("snapshots")).split()
-
-    assert row() == ["snapshots", "ok", str(any_snapshots.store)]
-    assert any_snapshots.contents("tmp") == []
-    any_snapshots.grant(enabled=False)
-    assert row()[1] == "missing"
-
-
-def test_an_unfit_store_is_refused(snapshots, mount, tmp_path):
-    snapshots("list")
-    assert snapshots.store.stat().st_mode & 0o777 == 0o700
-    snapshots.store.chmod(0o777)
-    snapshots.refuses("list", saying="no other user")
-    (snapshots.store / "format").write_text("2\n")
-    snapshots.annotate("on").refused("format '2'")
-    snapshots.grant(store=str(snapshots.bundle.path))
-    snapshots.refuses("list", saying="not empty")
-    overlay_on(snapshots.bundle, mount)
-    snapshots.grant(store=str(snapshots.bundle.rootfs / "store"))
-    snapshots.annotate("on").refused("is on overlayfs")
-
-
-def test_a_store_in_format_1_still_works(snapshots):
-    snapshots.store.mkdir(mode=0o700)
-    subprocess.run([shutil.which("tar"), "--xattrs", "--xattrs-include=*", "-C", snapshots.store,
-                    "-xzf", FIXTURES / "snapshot-store-1.tar.gz"], check=True)
-    assert snapshots.names() == ["base", "child"]
-    assert snapshots("gc", "--format", "json").json() == {"layers": 0, "containers": 1}
-    look = "cat /data/file /data/link; ls /etc /root"
-    assert snapshots.output("child", look) == "two\ntwo\n/etc:\npasswd\n\n/root:\nnew"
-    snapshots("rm", "base")
-    assert snapshots("gc", "--format", "json").json()["layers"] == 0
-    assert snapshots.output("child", "cat /data/old") == "one"

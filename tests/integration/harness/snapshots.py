@@ -8,6 +8,8 @@ import subprocess
 import tarfile
 from pathlib import Path
 
+import pytest
+
 ANNOTATION = "io.stockade.snapshot"
 MOUNT_POINTS = (b"dev", b"proc", b"sys")
 
@@ -59,6 +61,19 @@ class Snapshots:
 
     def contents(self, part):
         return sorted(os.listdir(self.store / "local" / part))
+
+
+@pytest.fixture
+def snapshots(bundle):
+    return Snapshots(bundle)
+
+
+@pytest.fixture(params=["root", "user namespace", "rootless"])
+def any_snapshots(request):
+    bundle = request.getfixturevalue("rootless_bundle" if request.param == "rootless" else "bundle")
+    if request.param == "user namespace":
+        bundle.use_user_namespace()
+    return Snapshots(bundle)
 
 
 def root_of(container):
@@ -141,3 +156,14 @@ def apply_with_umoci(folder, *layers):
     for command in commands:
         subprocess.run(["umoci", *command], check=True, capture_output=True)
     return folder / "unpacked"
+
+
+def overlay_on(bundle, mount, options=""):
+    """Makes the bundle's root an overlay, as an engine would. Returns its upper directory."""
+    image, upper, work = (bundle.path / name for name in ("image", "upper", "work"))
+    bundle.rootfs.rename(image)
+    upper.mkdir()
+    work.mkdir()
+    mount(bundle.rootfs, "overlay", "overlay",
+          data=f"lowerdir={image},upperdir={upper},workdir={work}{options}")
+    return upper
