@@ -30,6 +30,8 @@ public:
     virtual void on_mounted(const Container&, const Prepared&, const sys::Process& /*init*/) {}
     // `record` is a file with the paths of the plan's rules, as the process resolved them.
     virtual void on_pinned(const Container&, FdRef /*record*/) {}
+    // The process is set up. Work that has overlapped with that must be complete on return.
+    virtual void on_confined() {}
 
     // For every process. Returns whether the seccomp filter of that name is this extension's.
     virtual bool take_listener(const Container&, std::string_view /*filter*/, FdRef /*listener*/) {

@@ -46,8 +46,6 @@ NewProxy::NewProxy(const std::string& owner, const cgroup::Entry& cgroups) {
 }
 
 std::string NewProxy::start(const Launch& launch, FdRef netns) {
-    constexpr int patience_ms = 60'000;
-    constexpr size_t longest_answer = size_t{128} << 10;
     try {
         send_document(channel_, launch.encode());
         sys::send_message(channel_, "n", netns);
@@ -55,6 +53,16 @@ std::string NewProxy::start(const Launch& launch, FdRef netns) {
         // It has exited, and the reason is reported below.
         if (error.number() != EPIPE && error.number() != ECONNRESET) throw;
     }
+    return await_result().certificate;
+}
+
+void NewProxy::await_serving() {
+    await_result();
+}
+
+LaunchResult NewProxy::await_result() {
+    constexpr int patience_ms = 60'000;
+    constexpr size_t longest_answer = size_t{128} << 10;
     if (!sys::await_readable(channel_, patience_ms)) {
         throw Error("{} did not start in {} s", companion_name, patience_ms / 1000);
     }
@@ -63,7 +71,7 @@ std::string NewProxy::start(const Launch& launch, FdRef netns) {
     if (answer.empty()) throw Error("{}", explain_exit(process_.reap()));
     LaunchResult result = LaunchResult::decode(answer);
     if (!result.error.empty()) throw Error("{}: {}", companion_name, result.error);
-    return std::move(result.certificate);
+    return result;
 }
 
 void stop_proxy(const sys::Process& proxy) {

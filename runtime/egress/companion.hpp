@@ -18,11 +18,15 @@ public:
 
     const sys::Process& process() const { return process_; }
 
-    // Waits until the firewall is installed and the proxy is jailed. Returns the certificate of the
-    // proxy's authority, if it has one.
+    // Waits until the firewall is installed. Returns the certificate of the proxy's authority, if
+    // it has one. From here on the namespace's traffic waits for the proxy.
     std::string start(const Launch& launch, FdRef netns);
+    // Waits until the proxy is jailed and serves, or throws why it does not.
+    void await_serving();
 
 private:
+    LaunchResult await_result();
+
     Fd channel_;
     sys::Process process_;
 };

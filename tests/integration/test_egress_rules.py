@@ -158,3 +158,24 @@ def test_a_missing_library_is_named(pod, runtime, tmp_path):
     broken.chmod(0o755)
     runtime.program = shutil.copy(runtime.program, tmp_path)
     pod.bundle("none").refused("exit status 127", "libgone_.so")
+
+
+def test_create_fails_if_the_proxy_cannot_start(pod, runtime, tmp_path):
+    """The firewall is installed by then. The runtime read this file, and the proxy reads it too."""
+    authority = shutil.copy(net.BUNDLE, tmp_path / "authority.pem")
+    configure(runtime, egress={"caFiles": [str(authority)]})
+    bundle = pod.bundle("read:api.example.com/*")
+    (runtime.root / ".egress").mkdir(parents=True)
+    lock = os.open(runtime.root / ".egress", os.O_RDONLY)
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    id = new_id()
+    with open(tmp_path / "errors", "w") as errors:
+        creating = runtime.popen("create", "--bundle", bundle.write(), "--pid-file",
+                                 tmp_path / "pid", id, stderr=errors)
+    eventually(lambda: host.cgroups_named(f"{id}-egress"))
+    os.unlink(authority)
+    os.close(lock)
+    assert creating.wait() == 1
+    assert "stockade-egress: egress.caFiles" in (tmp_path / "errors").read_text()
+    assert pod.tables() == runtime.ids() == host.cgroups_named(id) == []
+    assert not (tmp_path / "pid").exists()

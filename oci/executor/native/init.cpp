@@ -138,6 +138,7 @@ Fd start_init(Prepared& prepared, const Handover& handover, Container& container
     supervision.barrier = &barrier;
     supervision.foreground = !handover.detach;
     jail::Spawned init(prepared.plan, supervision);
+    for (const auto& setup : prepared.setups) setup->on_confined();
     save_report(container, init.report(), prepared.plan.root.value());
     return hand_over(handover, init, true);
 }
@@ -151,6 +152,7 @@ Fd restore_init(const Settings& settings, const Prepared& prepared, const Create
         supervision.barrier = &barrier;
     }
     Restored restored = restore(settings, prepared, container, supervision, request.restore);
+    for (const auto& setup : prepared.setups) setup->on_confined();
     return hand_over(request.handover, restored.init, std::move(restored.terminal), true);
 }
 

@@ -229,6 +229,7 @@ Fd create(const Settings&, const CreateRequest& request, Prepared& prepared, Con
     stand_in.release();
     await_creation(control, container, !request.handover.detach);
 
+    for (const auto& each : prepared.setups) each->on_confined();
     container.save_report(stand_in.report(), {});
     const std::uint32_t memory_limit = exhaustible_mib(prepared, container);
     Fd master = hand_over(request.handover, stand_in.process(), std::move(terminal.master), true);

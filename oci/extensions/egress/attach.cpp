@@ -100,6 +100,10 @@ public:
         in_context(egress::key, [&] { attach(container, prepared, init); });
     }
 
+    void on_confined() override {
+        if (proxy_) in_context(egress::key, [&] { proxy_->await_serving(); });
+    }
+
 private:
     void attach(const Container& container, const Prepared& prepared, const sys::Process& init);
     GuardedNetns install(const Container& container, const Prepared& prepared, FdRef netns);
@@ -152,6 +156,7 @@ void GuardedSetup::attach(const Container& container, const Prepared& prepared,
         .save(container.folder());
     if (joins) {
         if (proxy_) proxy_->discard(container);
+        proxy_.reset();
         join(container, netns, *guard);
     } else if (launch_.policies.floor || launch_.policies.own) {
         if (guard) remove_proxy(*guard);

@@ -56,20 +56,20 @@ EarlyProxy::EarlyProxy(const Container& container, const cgroup::Request& contai
 }
 
 EarlyProxy::~EarlyProxy() {
-    if (proxy_) log::attempt([&] { egress::stop_proxy(proxy_->process()); });
+    if (needs_stopping_) log::attempt([&] { egress::stop_proxy(proxy_->process()); });
 }
 
 std::string EarlyProxy::start(const Container& container, const egress::Launch& launch,
                               FdRef netns) {
     EarlyCgroup::remove(container.folder());
     std::string certificate = proxy_->start(launch, netns);
-    proxy_.reset();
+    needs_stopping_ = false;
     return certificate;
 }
 
 void EarlyProxy::discard(const Container& container) {
     egress::stop_proxy(proxy_->process());
-    proxy_.reset();
+    needs_stopping_ = false;
     cgroup_.destroy();
     EarlyCgroup::remove(container.folder());
 }

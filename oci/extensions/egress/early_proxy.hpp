@@ -21,6 +21,7 @@ public:
 
     // See NewProxy::start(). The namespace's record must have the cgroup and the identity by now.
     std::string start(const Container& container, const egress::Launch& launch, FdRef netns);
+    void await_serving() { proxy_->await_serving(); }
     // For when another container has brought a proxy to the namespace meanwhile.
     void discard(const Container& container);
 
@@ -28,6 +29,7 @@ private:
     cgroup::Request request_;
     cgroup::Cgroup cgroup_;
     std::optional<egress::NewProxy> proxy_;
+    bool needs_stopping_ = true;
 };
 
 }  // namespace stockade::oci

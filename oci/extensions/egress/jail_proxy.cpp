@@ -114,6 +114,7 @@ void JailEgress::on_mounted(const sys::Process& jailed) {
     proxy_.emplace(launch_.owner);
     trust_.add_authority(proxy_->start(launch_, egress::open_guardable_netns(jailed.pid())));
     trust_.remove();
+    proxy_->await_serving();
 }
 
 void try_egress_proxy() {
@@ -130,6 +131,7 @@ void try_egress_proxy() {
     egress::NewProxy proxy(launch.owner);
     const Undo stop([&] { egress::stop_proxy(proxy.process()); });
     proxy.start(launch, egress::open_guardable_netns(idle.process().pid()));
+    proxy.await_serving();
 }
 
 }  // namespace stockade::oci

@@ -29,7 +29,11 @@ void run(FdRef runtime) {
     gain_privilege_over(netns);
     sys::check(::prctl(PR_SET_DUMPABLE, 0), "keep the secrets out of core dumps");
     Monitor monitor(launch, std::move(netns));
+    // There are two results: one once the firewall is installed, and one once the proxy serves.
     sys::send_message(runtime, LaunchResult{.certificate = monitor.certificate()}.encode());
+    monitor.await_proxy();
+    // Even if the runtime has gone, other containers of the namespace may need us by now.
+    log::attempt([&] { sys::send_message(runtime, LaunchResult().encode()); });
     monitor.run(launch.ends_with_us ? runtime : FdRef());
 }
 

@@ -109,11 +109,15 @@ Monitor::Monitor(const Launch& launch, Fd netns)
       proxy_(std::in_place, settings_, inherited_, log_),
       started_at_(sys::monotonic_ms()),
       tick_at_(started_at_ + tick_ms) {
-    // The proxy jails itself meanwhile.
     Undo stop([&] { proxy_->stop(); });
     inherited_.capture.firewall(launch).install(inherited_.netns);
     stop.commit();
+}
+
+void Monitor::await_proxy() {
+    Undo forget([&] { proxy_.reset(); });
     proxy_->await_start();
+    forget.commit();
 }
 
 Monitor::~Monitor() {
@@ -292,10 +296,10 @@ void Monitor::replace_proxy(const std::string& reason) {
 
 void Monitor::start_proxy() {
     try {
-        proxy_.emplace(settings_, inherited_, log_).await_start();
+        proxy_.emplace(settings_, inherited_, log_);
+        await_proxy();
         started_at_ = sys::monotonic_ms();
     } catch (const Error& error) {
-        proxy_.reset();
         restart_at_ = sys::monotonic_ms() + longest_delay_ms;
         if (std::exchange(last_exit_, error.what()) == error.what()) return;
         announce({.kind = "restart",

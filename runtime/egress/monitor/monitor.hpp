@@ -11,7 +11,7 @@ namespace stockade::egress {
 // proxy running, and does for it what needs files: the log, the secrets and the control socket.
 class Monitor {
 public:
-    // Returns once the firewall is installed in `netns` and the proxy serves.
+    // Returns once the firewall is installed in `netns`, while the proxy is still starting.
     Monitor(const Launch& launch, Fd netns);
     Monitor(const Monitor&) = delete;
     Monitor& operator=(const Monitor&) = delete;
@@ -19,6 +19,8 @@ public:
 
     std::string certificate() const { return inherited_.authority.certificate(); }
 
+    // Returns once the proxy serves, or throws why it does not.
+    void await_proxy();
     // Returns when SIGTERM arrives, or when `runtime` is given and closes.
     void run(FdRef runtime);
 
