@@ -196,8 +196,8 @@ def test_a_running_container_with_every_annotation(install: Install) -> None:
 
 def test_a_created_container_is_started_updated_and_killed(install: Install) -> None:
     podman = install.podman
-    for name, annotations in ("plain", {}), ("annotated", EVERY_ANNOTATION):
-        podman("create", f"--name={name}", *annotate(**annotations), BUSYBOX, "sh", "-c", LOOP)
+    for name, flags in ("plain", annotate()), ("annotated", annotate(**EVERY_ANNOTATION)):
+        podman("create", f"--name={name}", *flags, BUSYBOX, "sh", "-c", LOOP)
         podman("init", name)
     install.upgrade()
     podman("start", "plain", "annotated")

@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import termios
@@ -130,12 +131,27 @@ def test_a_flood_from_a_hook_does_not_block_it(bundle):
     assert bundle.output("echo ran") == "ran"
 
 
-def test_a_daemon_that_a_hook_leaves_does_not_hold_up_create(bundle, notes):
+def test_hooks_keep_their_order_and_only_start_container_resolves_inside(bundle, tmp_path):
+    log = tmp_path / "log"
+    log.touch()
+    bundle.mounts.append(bind(log, log))
+    # Neither program is to be found on the other side.
+    outside = shutil.copy(BUSYBOX, tmp_path / "outside")
+    shutil.copy(BUSYBOX, bundle.rootfs / "inside")
+    bundle.config["hooks"] = {
+        stage: [{"path": "/inside" if stage == "startContainer" else str(outside),
+                 "args": ["sh", "-c", f"echo {stage}{n} >>{log}"]} for n in "12"]
+        for stage in STAGES}
+    bundle.run(["true"])
+    assert log.read_text().split() == [stage + n for stage in STAGES for n in "12"]
+
+
+def test_a_daemon_that_a_hook_leaves_does_not_delay_create(bundle, notes):
     bundle.add_hook("createRuntime", f"sleep 3600 & echo $! >{notes}/pid")
     assert bundle.output("echo ran") == "ran"
     daemon = int((notes / "pid").read_text())
     assert host.is_alive(daemon)
-    os.kill(daemon, 9)
+    os.kill(daemon, signal.SIGKILL)
 
 
 @pytest.mark.parametrize("stage", STAGES)

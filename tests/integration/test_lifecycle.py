@@ -58,7 +58,7 @@ def test_changing_the_config_after_create_has_no_effect(bundle):
     assert container.exec("echo $WHEN").stdout == "before\n"
 
 
-def test_the_pid_file_holds_digits_only(bundle, tmp_path):
+def test_the_pid_file_has_digits_only(bundle, tmp_path):
     container = bundle.create(None, "--pid-file", tmp_path / "pid")
     assert (tmp_path / "pid").read_text() == str(container.pid)
 
@@ -155,6 +155,14 @@ def test_processes_that_outlive_init_are_ended(bundle, runtime, ending):
     survivor = int(container.wait())
     assert is_alive(survivor)
     runtime(*(word.format(container.id) for word in ending))
+    eventually(lambda: not is_alive(survivor))
+
+
+def test_kill_of_a_stopped_container_fails_but_ends_its_survivors(bundle, runtime):
+    bundle.drop_namespace("pid")
+    container = bundle.start("sleep 3600 & echo $!")
+    survivor = int(container.wait())
+    runtime.refuses("kill", container.id, "KILL", saying="container not running")
     eventually(lambda: not is_alive(survivor))
 
 

@@ -57,7 +57,7 @@ def test_a_container_that_dies_before_start_is_never_shown_running(bundle):
         assert host.is_alive(pid)
 
 
-def test_pause_does_not_hold_up_a_kill_that_it_races(bundle, runtime):
+def test_pause_does_not_delay_a_kill_that_it_races(bundle, runtime):
     container = bundle.start()
     with unable_to_end(container):
         container.kill()

@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere, and the files and tests that it names exist."""
+"""The manual's links lead somewhere, and what it names exists."""
 
 import re
 
@@ -42,12 +42,34 @@ def test_each_path_exists():
     assert paths and [path for path in paths if not (PROJECT / path).exists()] == []
 
 
-@pytest.mark.parametrize("page, pattern", [
-    ("conformance", r"`[a-z_]+:(\w+)`"), ("security", r"`test_(\w+)`"),
-    ("reliability", r"`test_(\w+)\.py")])
-def test_each_named_test_exists(page, pattern):
-    files = [*PROJECT.glob("tests/integration/test_*.py"), *PROJECT.glob("tests/unit/*/*.cpp")]
-    known = {name for file in files for name in re.findall(
-        r"(?:test_|_CASE\()(\w+)", f"{file.name} {file.read_text()}")}
-    named = set(re.findall(pattern, prose(PROJECT / f"docs/{page}.md")))
-    assert named and named - known == set()
+def defined_tests():
+    """Pairs such as ("mounts", "configured_devices")."""
+    files = [*PROJECT.glob("tests/**/test_*.py"), *PROJECT.glob("tests/**/*_test.cpp"),
+             *PROJECT.glob("conformance/test_*.py")]
+    return {(file.stem.removeprefix("test_").removesuffix("_test"), name) for file in files
+            for name in re.findall(r"(?:def test_|TEST_CASE\()(\w+)", file.read_text())}
+
+
+def test_each_test_that_the_conformance_page_cites_exists():
+    cited = set(re.findall(r"`(\w+):(\w+)`", prose(PROJECT / "docs/conformance.md")))
+    assert cited and cited - defined_tests() == set()
+
+
+@pytest.mark.parametrize("page", ["security", "reliability"])
+def test_each_named_test_or_test_file_exists(page):
+    named = set(re.findall(r"`test_(\w+)(?:\.py)?`", prose(PROJECT / f"docs/{page}.md")))
+    assert named and named - {name for pair in defined_tests() for name in pair} == set()
+
+
+def test_the_command_reference_has_every_command_and_the_flags_of_its_own(runtime):
+    page = (PROJECT / "docs/commands.md").read_text()
+    overview = runtime("--help").stdout
+    commands = re.findall(r"^  (\w+)  ", overview, re.MULTILINE)
+    assert "create" in commands
+    assert [name for name in commands if not re.search(rf"`{name}[` ]", page)] == []
+
+    helps = [overview] + [runtime(name, "--help").stdout for name in commands
+                          if re.search(rf"^## .*\b{name}\b", page, re.MULTILINE)]
+    flags = set(re.findall(r"^ +(?:-\w, )?(--[\w-]+)", "".join(helps), re.MULTILINE))
+    assert "--no-pivot" in flags
+    assert sorted(flag for flag in flags if not re.search(rf"{flag}[` ]", page)) == []

@@ -44,7 +44,7 @@ def test_a_read_only_root_leaves_its_mounts_writable(bundle, read_only):
         "ro" if read_only else "rw", "rw"]
 
 
-def test_the_root_may_be_a_link_and_hold_mounts(bundle, mount):
+def test_the_root_may_be_a_link_and_contain_mounts(bundle, mount):
     (mount(bundle.rootfs / "below") / "file").write_text("kept")
     (bundle.path / "link").symlink_to("rootfs")
     bundle.config["root"]["path"] = "link"
@@ -163,7 +163,7 @@ def test_a_hardened_bind_keeps_the_restrictions_of_its_source(bundle, restricted
 @pytest.mark.parametrize("hardened", [False, True])
 def test_rw_makes_a_read_only_source_writable_unless_hardened(bundle, mount, tmp_path, hardened):
     source = mount(tmp_path / "source")
-    host.mount("none", source, None, host.MS_BIND | 32 | 1)  # MS_REMOUNT, MS_RDONLY
+    host.mount("none", source, None, host.MS_BIND | host.MS_REMOUNT | host.MS_RDONLY)
     if hardened:
         bundle.annotations["io.stockade.jail"] = "hardened"
     bundle.mounts.append(bind(source, "/data", "rw"))
@@ -346,7 +346,7 @@ def test_configured_devices(bundle):
                           "crw------- 1:7 0:0"]
 
 
-def test_a_device_path_that_holds_another_file_is_an_error(bundle):
+def test_a_device_path_taken_by_another_file_is_an_error(bundle):
     bundle.linux["devices"] = [{"path": "/etc/passwd", "type": "c", "major": 1, "minor": 3}]
     bundle.refused("/etc/passwd")
 

@@ -1,20 +1,15 @@
-"""Demands of the runtime spec that the tests of each feature leave out, and the pages that list
-them."""
+"""Demands of the runtime spec that the tests of each feature leave out."""
 
 import json
 import os
 import re
-import shutil
 import socket
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from harness import PROJECT, bind, host, tmpfs
-from harness.bundle import BUSYBOX
-
-STAGES = ["prestart", "createRuntime", "createContainer", "startContainer", "poststart", "poststop"]
+from harness import bind, host, tmpfs
 
 
 def mount_rows(bundle):
@@ -64,21 +59,6 @@ def test_the_oom_score_is_inherited_unless_it_is_set(bundle):
     assert bundle.output("cat /proc/self/oom_score_adj", preexec_fn=raise_score) == "321"
 
 
-def test_hooks_keep_their_order_and_only_start_container_resolves_inside(bundle, tmp_path):
-    log = tmp_path / "log"
-    log.touch()
-    bundle.mounts.append(bind(log, log))
-    # Neither program is to be found on the other side.
-    outside = shutil.copy(BUSYBOX, tmp_path / "outside")
-    shutil.copy(BUSYBOX, bundle.rootfs / "inside")
-    bundle.config["hooks"] = {
-        stage: [{"path": "/inside" if stage == "startContainer" else str(outside),
-                 "args": ["sh", "-c", f"echo {stage}{n} >>{log}"]} for n in "12"]
-        for stage in STAGES}
-    bundle.run(["true"])
-    assert log.read_text().split() == [stage + n for stage in STAGES for n in "12"]
-
-
 def test_the_state_has_the_types_of_the_schema(bundle):
     bundle.annotations["org.example.empty"] = ""
     state = bundle.create().state()
@@ -122,27 +102,3 @@ def test_the_agent_gets_one_state_and_then_the_end_of_the_connection(bundle, tmp
             message = json.load(connection.makefile())
     assert (message["pid"], message["state"]["id"]) == (container.pid, container.id)
     assert message["ociVersion"] == message["state"]["ociVersion"]
-
-
-def test_every_test_that_the_conformance_page_names_exists():
-    page = (PROJECT / "docs/conformance.md").read_text()
-    cited = re.findall(r"`(\w+):(\w+)`", page)
-    sources = [*(PROJECT / "tests").rglob("test_*.py"), *(PROJECT / "tests").rglob("*_test.cpp"),
-               *(PROJECT / "conformance").glob("test_*.py")]
-    defined = {(path.stem.removeprefix("test_").removesuffix("_test"), name) for path in sources
-               for name in re.findall(r"(?:def test_|TEST_CASE\()(\w+)", path.read_text())}
-    assert cited and [each for each in cited if each not in defined] == []
-
-
-def test_the_command_reference_has_every_command_and_the_flags_of_its_own(runtime):
-    page = (PROJECT / "docs/commands.md").read_text()
-    overview = runtime("--help").stdout
-    commands = re.findall(r"^  (\w+)  ", overview, re.MULTILINE)
-    assert "create" in commands
-    assert [name for name in commands if not re.search(rf"`{name}[` ]", page)] == []
-
-    helps = [overview] + [runtime(name, "--help").stdout for name in commands
-                          if re.search(rf"^## .*\b{name}\b", page, re.MULTILINE)]
-    flags = set(re.findall(r"^ +(?:-\w, )?(--[\w-]+)", "".join(helps), re.MULTILINE))
-    assert "--no-pivot" in flags
-    assert sorted(flag for flag in flags if not re.search(rf"{flag}[` ]", page)) == []
