@@ -13,7 +13,7 @@ import pytest
 
 from conformance.support import busybox, engines, images, sandbox, skips
 from conformance.support.engines import BUSYBOX, DEBIAN, Client, Ctr, Podman
-from conformance.support.shell import IN_LANE, daemon, run
+from conformance.support.shell import IN_LANE, run
 
 PROJECT = Path(__file__).resolve().parent.parent
 # Each has a script in images/, and a fixture.
@@ -213,12 +213,5 @@ def ctr(ctr_daemon: None, runtime: Path, busybox_layer: Path, tmp_path: Path) ->
 
 @pytest.fixture(scope="module")
 def dockerd(docker: Path, runtime: Path, scratch: Path, busybox_layer: Path) -> Iterator[Client]:
-    (scratch / "daemon.json").write_text(run(runtime, "setup", "docker").stdout)
-    client = Client("env", "-i", docker / "usr/bin/docker")
-    server = [docker / "usr/sbin/dockerd", "--config-file", scratch / "daemon.json",
-              "--containerd", engines.CONTAINERD_SOCKET, "--iptables=false", "--oom-score-adjust=0"]
-    with engines.containerd(scratch), daemon(
-            scratch / "dockerd.log", server, lambda: client("version", check=False).returncode == 0,
-            {"PATH": f"{docker}/usr/bin:{docker}/usr/sbin:{engines.SEARCH_PATH}"}):
-        client("import", "-c", "ENV PATH=/bin", busybox_layer, BUSYBOX)
+    with engines.dockerd(docker, runtime, scratch, busybox_layer) as client:
         yield client

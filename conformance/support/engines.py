@@ -178,7 +178,7 @@ def dockerd(docker: Path, runtime: Path, folder: Path, layer: Path) -> Iterator[
                           "--oom-score-adjust=0"]
     with containerd(folder), daemon(
             folder / "dockerd.log", server, lambda: client("version", check=False).returncode == 0,
-            {"PATH": f"{docker}/usr/bin:{SEARCH_PATH}"}):
+            {"PATH": f"{docker}/usr/bin:{docker}/usr/sbin:{SEARCH_PATH}"}):
         client("import", "-c", "ENV PATH=/bin", layer, BUSYBOX)
         yield client
 

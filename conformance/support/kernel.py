@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
-MS_RDONLY, MS_NOEXEC, MS_REMOUNT, MS_BIND, MS_REC = 1, 8, 32, 1 << 12, 1 << 14
+MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOEXEC = 1, 2, 4, 8
+MS_REMOUNT, MS_BIND, MS_REC = 32, 1 << 12, 1 << 14
 MS_PRIVATE, MS_SLAVE, MS_SHARED = 1 << 18, 1 << 19, 1 << 20
 MNT_DETACH = 2
 

@@ -140,7 +140,7 @@ RESTRICTIONS = {"nosuid", "nodev", "noexec"}
 @pytest.fixture
 def restricted(mount, tmp_path):
     """A host mount with all of RESTRICTIONS."""
-    return mount(tmp_path / "restricted", flags=2 | 4 | 8)
+    return mount(tmp_path / "restricted", flags=host.MS_NOSUID | host.MS_NODEV | host.MS_NOEXEC)
 
 
 @pytest.mark.parametrize("options, expected", [

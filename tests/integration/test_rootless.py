@@ -64,8 +64,7 @@ def test_a_limit_that_cannot_be_applied_is_an_error(rootless_bundle):
 
 
 def test_a_read_only_bind_of_a_mount_with_locked_flags(rootless_bundle, mount, tmp_path):
-    nosuid_nodev_noexec = 2 | 4 | 8
-    source = mount(tmp_path / "source", flags=nosuid_nodev_noexec)
+    source = mount(tmp_path / "source", flags=host.MS_NOSUID | host.MS_NODEV | host.MS_NOEXEC)
     rootless_bundle.mounts.append(bind(source, "/data", "ro"))
     last = host.parse_mounts(rootless_bundle.output("grep /data /proc/self/mountinfo"))[-1]
     assert {"ro", "nosuid", "nodev", "noexec"} <= set(last.options)

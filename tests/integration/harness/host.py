@@ -6,8 +6,8 @@ import time
 from pathlib import Path
 
 from conformance.support.kernel import (  # noqa: F401 (tests reach these through this module)
-    CGROUP_ROOT, MS_BIND, MS_NOEXEC, MS_PRIVATE, MS_RDONLY, MS_REC, MS_REMOUNT, MS_SHARED, MS_SLAVE,
-    cgroup_mode, cgroups_of, libc, mount, mounts, parse_mounts, unmount)
+    CGROUP_ROOT, MS_BIND, MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_PRIVATE, MS_RDONLY, MS_REC, MS_REMOUNT,
+    MS_SHARED, MS_SLAVE, cgroup_mode, cgroups_of, libc, mount, mounts, parse_mounts, unmount)
 
 # Only a hang should ever reach it, also under software emulation.
 PATIENCE = float(os.environ.get("STOCKADE_TEST_PATIENCE", 90))
