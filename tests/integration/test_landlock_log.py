@@ -225,6 +225,12 @@ def test_a_log_that_cannot_be_written_leaves_the_policy_in_force(root_box):
     assert "enforced without a log" in result.stderr and "logDir" in result.stderr
 
 
+def test_a_container_with_the_longest_id_has_a_log(root_box):
+    id = new_id().ljust(255, "x")
+    assert root_box.run(probing(["read_file:/etc/group"]), id=id).stderr == ""
+    assert [each["path"] for each in records(root_box, id)] == ["/etc/group"]
+
+
 def test_a_damaged_line_does_not_hide_the_others(root_box):
     id = new_id()
     root_box.run(probing(["read_file:/etc/group"]), id=id)
