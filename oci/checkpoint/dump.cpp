@@ -22,8 +22,9 @@ void add_external_mounts(const Container& container, const bundle::Spec& spec,
             sys::read_link(FdRef::cwd(), sys::descriptor_path(place)), key);
     };
     for (const std::string& destination : saved_external_mounts(container)) {
-        if (const Fd place = sys::find_in_root(inside, destination, O_PATH))
+        if (const Fd place = sys::find_in_root(inside, destination, O_PATH)) {
             add(place, destination);
+        }
     }
     // A masked file is a bind of /dev/null, and a masked directory is a tmpfs.
     for (const std::string& path : spec.linux.masked_paths) {
@@ -48,8 +49,9 @@ void add_externals(const Container& container, const bundle::Spec& spec, criu::O
 // Without these CRIU fails late, and names no cause.
 void require_kernel_features(const std::string& criu, const criu::Options& options) {
     const auto require = [&](std::string_view flag, const std::string& feature) {
-        if (sys::run_program(criu, {"criu", "check", "--feature", feature}).wait_status == 0)
+        if (sys::run_program(criu, {"criu", "check", "--feature", feature}).wait_status == 0) {
             return;
+        }
         throw Error("{}: this kernel lacks what CRIU calls {}", flag, feature);
     };
     if (options.operation == criu::Options::Operation::pre_dump || !options.parent.empty()) {
@@ -75,8 +77,9 @@ void dump(const Settings& settings, const Container& container, criu::Options op
     const CheckpointTerms terms =
         checkpoint_terms(container, saved_policies(container),
                          ends_container(options) ? CriuUse::dump_and_delete : CriuUse::dump);
-    if (!sys::is_host_root())
+    if (!sys::is_host_root()) {
         throw Error("CRIU needs the host's root to save a container's memory");
+    }
     const std::string program = criu::find_program(settings.criu);
     require_kernel_features(program, options);
     const bundle::Spec spec = container.spec();
@@ -106,8 +109,9 @@ Diagnosis try_criu(const Settings& settings) {
     } catch (const Error& error) {
         return Diagnosis::missing(error.what(), "sudo apt-get install criu");
     }
-    if (!sys::is_host_root())
+    if (!sys::is_host_root()) {
         return Diagnosis::missing("CRIU needs the host's root", "run as root");
+    }
     const sys::Outcome outcome = sys::run_program(program, {"criu", "check"});
     if (outcome.wait_status == 0) return {.detail = program};
     return Diagnosis::missing("'criu check' ends with " + sys::describe_exit(outcome.wait_status),

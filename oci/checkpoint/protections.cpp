@@ -86,8 +86,9 @@ void add_mounts(const bundle::Spec& spec, Phrases& all, Phrases& details) {
     for (const std::string& path : spec.linux.readonly_paths) all.push_back("read-only " + path);
     for (const bundle::Mount& mount : spec.mounts) {
         const bool is_recursive = contains(mount.options, "rro");
-        if (is_recursive || contains(mount.options, "ro"))
+        if (is_recursive || contains(mount.options, "ro")) {
             all.push_back("read-only " + mount.destination);
+        }
         if (is_recursive) details.push_back("rro on " + mount.destination);
         for (const std::string flag : {"nosuid", "nodev", "noexec", "nosymfollow"}) {
             const bool recursively = contains(mount.options, "r" + flag);
@@ -153,7 +154,8 @@ Protections Protections::of(const bundle::Spec& spec, Phrases of_extensions) {
     Phrases all = std::move(of_extensions);
     Details details;
     if (spec.process) add_process(*spec.process, all, details);
-    if (bundle::keeps_original_groups(spec)) details.groups = {callers_groups};
+    // The listed groups stay, since under a floor they apply in place of the caller's.
+    if (bundle::keeps_original_groups(spec)) details.groups.push_back(callers_groups);
     if (spec.linux.seccomp) all.push_back("the seccomp profile " + digest_of(*spec.linux.seccomp));
     add_mounts(spec, all, details.phrases);
     add_namespaces(spec, all, details.phrases);

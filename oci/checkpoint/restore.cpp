@@ -142,12 +142,15 @@ void set_up_network(const jail::Plan& plan, const sys::Process& init) {
         sys::check(::setns(network.get(), CLONE_NEWNET), "enter a network namespace");
     };
     enter(theirs);
+    // After a failure, cleaning up and the poststop hooks need the host's network too.
+    Undo leave([&] { enter(ours); });
     if (is_new) sys::bring_up_loopback();
     for (const jail::Sysctl& sysctl : plan.sysctls) {
         if (!sysctl.path.starts_with("net/")) continue;
         sys::write_control(FdRef::cwd(), "/proc/sys/" + sysctl.path, sysctl.value);
     }
     enter(ours);
+    leave.commit();
 }
 
 // Restored processes cannot wait at the barrier, so they are stopped. This forks a process that
@@ -223,8 +226,9 @@ Restored restore(const Settings& settings, const Prepared& prepared, const Conta
     Fd terminal;
     {
         criu::Session session(launch);
-        if (supervision.waits_before_setup)
+        if (supervision.waits_before_setup) {
             supervision.on_setup_started(sys::Process::open(session.pid()));
+        }
         add_cgroup_roots(session.pid(), options);
         session.run(options, [&](criu::Notice& notice) {
             if (notice.stage == "setup-namespaces") {

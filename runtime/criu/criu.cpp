@@ -190,8 +190,9 @@ std::string find_program(const std::string& chosen) {
     if (chosen.find('/') != std::string::npos) return chosen;
     const std::string name = chosen.empty() ? "criu" : chosen;
     auto found = sys::find_program(name);
-    if (!found)
+    if (!found) {
         throw Error("saving and restoring memory needs CRIU, and '{}' is not on PATH", name);
+    }
     return std::move(*found);
 }
 

@@ -225,6 +225,19 @@ def test_a_restore_never_keeps_privileges_that_its_config_takes_away(counter):
     assert (status["CapEff"], status["Groups"]) == ("0000000000000021", "10 20")
 
 
+def test_kept_groups_are_restored_only_for_a_config_that_keeps_them(counter):
+    counter.annotations["run.oci.keep_original_groups"] = "1"
+    container = counter.start(extra_groups=[71, 72])
+    before = count(container)
+    counter.runtime("checkpoint", container.id)
+    counter.annotations["run.oci.keep_original_groups"] = "0"
+    refuses_restore(counter, "none of the caller's groups")
+    counter.annotations["run.oci.keep_original_groups"] = "1"
+    restored = restore(counter)
+    assert_goes_on(restored, before)
+    assert host.process_status(restored.pid)["Groups"] == "71 72"
+
+
 def test_a_container_with_a_secret_is_restored_with_its_certificates(counter, tmp_path):
     # The proxy needs the host's trust store, which the lane lacks. /etc is the session's own.
     trusted = Path("/etc/ssl/certs/ca-certificates.crt")

@@ -70,6 +70,15 @@ BOOST_AUTO_TEST_CASE(a_stricter_process_is_refused_and_a_looser_one_is_not) {
         check(protections(each.looser), protections(each.stricter), each.refusal);
 }
 
+BOOST_AUTO_TEST_CASE(kept_groups_of_the_caller_count_as_groups) {
+    const auto with = [](const std::string& groups, const std::string& keep) {
+        return protections("'user': {'uid': 0, 'gid': 0, 'additionalGids': [" + groups + "]}",
+                           "'annotations': {'run.oci.keep_original_groups': '" + keep + "'}");
+    };
+    check(with("5", "1"), with("5", "0"), "none of the caller's groups");
+    check(with("5", "1"), with("", "1"), "no membership of group 5");
+}
+
 BOOST_AUTO_TEST_CASE(stricter_mounts_and_namespaces_are_refused) {
     const auto bind = [](const std::string& option) {
         return "'mounts': [{'destination': '/m', 'source': '/s', 'options': ['rbind', '" + option +
