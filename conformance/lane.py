@@ -3,6 +3,7 @@
 cgroup v2, systemd, AppArmor, SELinux, CRIU, and Debian's kernels 6.1 and 6.12.
 
   conformance/lane.py                                 everything, on both kernels
+  conformance/lane.py --kernel 6.12 --part 1/2        every second test, to share among cores
   conformance/lane.py -- tests/integration -k cgroup  pytest with these arguments
   conformance/lane.py --shell 'uname -a'              a shell command
 
@@ -20,7 +21,7 @@ from pathlib import Path
 PROJECT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(PROJECT))
 
-from conformance.support import images  # noqa: E402
+from conformance.support import images, parts  # noqa: E402
 
 KERNELS = ["6.12", "6.1"]
 # A plain CPU is the quickest to emulate. With svm and npt the guest can load kvm_amd.
@@ -29,7 +30,7 @@ CPU = "qemu64,+svm,+npt,+ssse3,+sse4.1,+sse4.2,+popcnt,+aes,+pclmulqdq,+rdrand"
 QUICK_BOOT = ("norandmaps clearcpuid=rep_good init_on_alloc=0 preempt=none mitigations=off"
               " cryptomgr.notests")
 PYTEST = ("python3 -m pytest -p no:cacheprovider -p conformance.support.early_failures"
-          " -q -rfEs --tb=short --durations=10")
+          " -p conformance.support.parts -q -rfEs --tb=short --durations=10")
 # systemd enables only the cgroup v2 controllers that it uses, and tests leave the root alone.
 ENABLE_CONTROLLERS = ("(cd /sys/fs/cgroup; test ! -e cgroup.controllers ||"
                       " sed 's/[^ ]\\+/+&/g' cgroup.controllers > cgroup.subtree_control)\n")
@@ -49,6 +50,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--hybrid", action="store_true",
                         help="boot with cgroup v1 controllers in place of cgroup v2")
     parser.add_argument("--short", action="store_true", help="only the part that CI runs")
+    parser.add_argument("--part", type=parts.parse, default=(1, 1), metavar="K/N",
+                        help="only the Kth of N parts of the tests")
     parser.add_argument("--shell", metavar="COMMAND", help="run this in place of pytest")
     parser.add_argument("--show", action="append", default=[], type=Path, metavar="DIR",
                         help="a further folder for the guest to see, read-only")
@@ -88,6 +91,7 @@ def boot(options: argparse.Namespace, kernel: str, selinux: bool, command: str) 
         shown.append(runtime.parent.parent)
     environment = {"STOCKADE": runtime, "STOCKADE_LANE": kernel, "PYTHONDONTWRITEBYTECODE": 1,
                    "STOCKADE_TEST_PATIENCE": 300, "XDG_CACHE_HOME": images.cache_dir().parent,
+                   parts.VARIABLE: "{}/{}".format(*options.part),
                    "STOCKADE_EXPECTED_SKIPS": os.environ.get("STOCKADE_EXPECTED_SKIPS", "")}
     print(f"== Linux {kernel} with {'SELinux' if selinux else 'AppArmor'}", flush=True)
     with tempfile.TemporaryDirectory(prefix="stockade-lane-") as share:

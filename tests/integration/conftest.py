@@ -1,15 +1,13 @@
 """Options, markers and fixtures of the integration tests. README.md describes them."""
 
-import argparse
 import itertools
 import os
-import re
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from conformance.support import sandbox, skips
+from conformance.support import parts, sandbox, skips
 
 pytest.register_assert_rewrite("harness")
 
@@ -23,19 +21,12 @@ SKIPPED_ALL = 77
 _folder_serial = itertools.count()
 
 
-def _part(text):
-    match = re.fullmatch(r"([1-9][0-9]*)/([0-9]+)", text)
-    if not match or int(match[1]) > int(match[2]):
-        raise argparse.ArgumentTypeError(f"'{text}' is not a part such as 1/2")
-    return int(match[1]), int(match[2])
-
-
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="run long tests, and sweeps in full")
     parser.addoption("--seed", type=int, default=1, help="seed of the randomised tests")
     parser.addoption("--sample", type=int, default=15,
                      help="faults to try for each command and config, without --full")
-    parser.addoption("--part", type=_part, default=(1, 1), metavar="K/N",
+    parser.addoption("--part", type=parts.parse, default=(1, 1), metavar="K/N",
                      help="sweep only the Kth of N parts of the faults")
     parser.addoption("--hide-unified", action="store_true",
                      help="show a hybrid host as pure cgroup v1")
