@@ -44,15 +44,12 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--only", action="append", choices=SUBJECTS, help="may be repeated")
     parser.add_argument("--rounds", type=int, default=50, metavar="N",
                         help="samples of a quick job; slow ones take fewer (default: 50)")
-    parser.add_argument("--systemd", action="store_true",
-                        help="use the systemd cgroup driver (in the lane only)")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="also draw an .svg or .png")
     options = parser.parse_args()
     names = [path.name for path in (*options.peers, options.stockade)]
     for wrong, cause in ((os.geteuid() != 0, "it needs root"),
                          (options.rounds < 1, "--rounds must be at least 1"),
-                         (len(set(names)) < len(names), "the runtimes need different file names"),
-                         (options.systemd and not shell.IN_LANE, "--systemd needs the lane")):
+                         (len(set(names)) < len(names), "the runtimes need different file names")):
         if wrong:
             parser.error(cause)
     return options
@@ -68,9 +65,7 @@ def main() -> None:
     scratch = sandbox.enter_for_engines(hide_unified=True)
     kernel.libc("prctl", PR_SET_CHILD_SUBREAPER, 1)
 
-    flags = ["--systemd-cgroup"] if options.systemd else []
-    *peers, ours = (Runtime(path.name, path, flags.copy())
-                    for path in (*options.peers, options.stockade))
+    *peers, ours = (Runtime(path.name, path) for path in (*options.peers, options.stockade))
     bench = Bench(ours, peers, scratch, options.rounds)
     versions = [shell.run(each.path, "--version").stdout.splitlines()[0] for each in bench.runtimes]
     cgroups = kernel.cgroup_mode()
