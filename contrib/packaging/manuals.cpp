@@ -104,8 +104,9 @@ std::string completion_table(const std::vector<Entry>& entries) {
             if (!flag.help.empty()) flags += described(fmt::format("--{}", flag.name), flag.help);
             const size_t count = text::words(flag.values).size();
             if (count != 0) counts += fmt::format(" --{}={}", flag.name, count);
-            if (count != 0 && flag.letter != 0)
+            if (count != 0 && flag.letter != 0) {
                 counts += fmt::format(" -{}={}", flag.letter, count);
+            }
         }
         table += fmt::format(
             "    '{}')\n      commands=({})\n      flags=({})\n"

@@ -1,3 +1,4 @@
+// Writes the settings of limits.hpp to a container's cgroups, and reads back what they replace.
 #include <algorithm>
 
 #include "runtime/cgroup/files.hpp"

@@ -89,22 +89,26 @@ void move_process(const std::vector<Directory>& directories, pid_t pid) {
 
 // Whether the cgroup and its ancestors allow the processes that entering it takes.
 bool has_room_for_setup(const Directory& pids) {
-    const auto read = [](const std::string& path, const char* file) {
-        return text::to_integer<std::int64_t>(
-            text::trim(try_read(sys::join_path(path, file)).value_or("")));
+    const auto number = [](const std::optional<std::string>& content) {
+        return text::to_integer<std::int64_t>(text::trim(content.value_or("")));
     };
-    for (std::string path = pids.path; path != "/"; path = sys::parent_of(path)) {
-        const auto limit = read(path, "pids.max");
-        if (limit && read(path, "pids.current") > *limit - processes_during_setup) return false;
+    for (std::string path = pids.path;; path = sys::parent_of(path)) {
+        const auto max = try_read(sys::join_path(path, "pids.max"));
+        if (const auto limit = number(max)) {
+            const auto current = number(try_read(sys::join_path(path, "pids.current")));
+            if (current > *limit - processes_during_setup) return false;
+        }
+        // On v1 only the root lacks the file. On v2 so does a cgroup without the controller.
+        if (path == standard_mount || path == "/" || (!max && !pids.is_v2())) return true;
     }
-    return true;
 }
 
 // systemd leaves idle mode only when it is given a weight, so it gets the one that is in force.
 void add_weight_after_idle(const Location& location, const std::vector<Setting>& settings,
                            Resources& resources) {
-    if (!location.on_v2_host() || std::ranges::count(settings, "cpu.idle", &Setting::file) == 0)
+    if (!location.on_v2_host() || std::ranges::count(settings, "cpu.idle", &Setting::file) == 0) {
         return;
+    }
     const Directory& directory = location.directories[0];
     if (try_read(directory.file("cpu.idle")) != "0\n") return;
     resources.unified.emplace_back("cpu.weight",

@@ -275,8 +275,9 @@ Settings v2_settings(const Resources& resources) {
     add_common(out, resources, true);
     for (const auto& [file, value] : resources.unified) add_unified(out, file, value);
     // An idle cgroup has no weight, and the kernel refuses to give it one.
-    if (makes_idle(out))
+    if (makes_idle(out)) {
         std::erase_if(out, [](const Setting& each) { return each.file == "cpu.weight"; });
+    }
     return out;
 }
 

@@ -95,6 +95,18 @@ void empty_and_remove(const Location& location, const Directory& directory) {
     }
 }
 
+void remove_own(const Location& location) {
+    if (!location.unit.empty()) {
+        kill_all(location);
+        if (systemd::await_collection(location)) return;
+        systemd::stop_scope(location);
+    }
+    // The one with the token goes last, so that an interrupted destroy() can be repeated.
+    for (size_t index = location.directories.size(); index-- > 0;) {
+        empty_and_remove(location, location.directories[index]);
+    }
+}
+
 }  // namespace
 
 const Directory& Cgroup::freezer() const {
@@ -151,14 +163,7 @@ void Cgroup::destroy() const {
             if (!directory.existed) remove_cgroup(directory);
         }
     } else if (token == location_.token) {
-        if (!location_.unit.empty()) {
-            kill_all(location_);
-            systemd::stop_scope(location_);
-        }
-        // The one with the token goes last, so that an interrupted destroy() can be repeated.
-        for (size_t index = directories.size(); index-- > 0;) {
-            empty_and_remove(location_, directories[index]);
-        }
+        remove_own(location_);
     }
     if (location_.resctrl) resctrl::remove(*location_.resctrl);
 }

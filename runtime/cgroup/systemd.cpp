@@ -2,13 +2,15 @@
 
 #include <algorithm>
 #include <cctype>
+#include <memory>
 
+#include "runtime/cgroup/systemd_link.hpp"
 #include "runtime/cgroup/tree.hpp"
 #include "runtime/cgroup/unit_properties.hpp"
+#include "runtime/sys/clock.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/log.hpp"
-#include "runtime/sys/process.hpp"
 #include "runtime/sys/self.hpp"
 #include "runtime/sys/text.hpp"
 
@@ -64,30 +66,41 @@ bool wants_user_bus(const Request& request) {
                                 !sys::environment("DBUS_SESSION_BUS_ADDRESS").empty());
 }
 
-std::string call(const Location& location, const std::vector<std::string>& request,
-                 const std::vector<Property>& properties = {}) {
-    std::vector<std::string> args{"stockade-systemd", location.user_bus ? "user" : "system"};
-    args.insert(args.end(), request.begin(), request.end());
+// place_scope() opens a link for each scope, so that the companion loads and connects while the
+// container is being planned. It waits here for start_scope().
+std::vector<std::unique_ptr<Link>>& early_links() {
+    static std::vector<std::unique_ptr<Link>> links;
+    return links;
+}
+
+std::unique_ptr<Link> take_link(const Location& location) {
+    if (early_links().empty()) return std::make_unique<Link>(location.user_bus);
+    std::unique_ptr<Link> link = std::move(early_links().back());
+    early_links().pop_back();
+    return link;
+}
+
+std::vector<std::string> request_of(const char* verb, const std::string& unit,
+                                    const std::vector<Property>& properties) {
+    std::vector<std::string> words{verb, unit};
     for (const Property& property : properties) {
-        args.push_back(property.name);
-        args.push_back(property.value.signature);
-        args.insert(args.end(), property.value.words.begin(), property.value.words.end());
+        words.push_back(property.name);
+        words.push_back(property.value.signature);
+        words.insert(words.end(), property.value.words.begin(), property.value.words.end());
     }
-    const sys::Outcome outcome = sys::run_program(sys::companion_path(args[0]), args);
-    std::string output(text::trim(outcome.output));
-    if (outcome.wait_status == 0) return output;
-    throw Error("systemd: {}", output.empty() ? sys::describe_exit(outcome.wait_status) : output);
+    return words;
 }
 
 // systemd refuses a whole request for one property that it does not know, and distributions
 // backport properties, so its version does not tell. The newest are dropped one at a time.
 void call_with_fallback(const Location& location, const char* verb,
                         std::vector<Property> properties) {
+    const std::unique_ptr<Link> link = take_link(location);
     for (;;) {
         try {
-            call(location, {verb, location.unit}, properties);
+            link->call(request_of(verb, location.unit, properties));
             return;
-        } catch (const Error& error) {
+        } catch (const Refusal& error) {
             const auto newest = std::ranges::max_element(properties, {}, &Property::since_version);
             if (newest == properties.end() || newest->since_version == 0) throw;
             log::warn("the property {} needs systemd {}, so a reload may undo its setting ({})",
@@ -120,9 +133,11 @@ std::string place_scope(const Request& request, bool v2, Location& location) {
     if (!sys::status_at(FdRef::cwd(), "/run/systemd/system")) {
         throw Error("the systemd cgroup driver was chosen, but systemd does not run this host");
     }
-    if (!location.user_bus) return name.path;
-    if (!v2) throw Error("without root, the systemd cgroup driver needs a cgroup v2 host");
-    return call(location, {"cgroup"}) + name.path;
+    if (location.user_bus && !v2) {
+        throw Error("without root, the systemd cgroup driver needs a cgroup v2 host");
+    }
+    Link& link = *early_links().emplace_back(std::make_unique<Link>(location.user_bus));
+    return location.user_bus ? link.call({"cgroup"}) + name.path : name.path;
 }
 
 void start_scope(const Location& location, const Request& request, pid_t pid) {
@@ -165,11 +180,30 @@ void update_scope(const Location& location, const Resources& resources) {
 }
 
 void attach(const Location& location, const std::string& subgroup, pid_t pid) {
-    call(location, {"attach", location.unit, subgroup, std::to_string(pid)});
+    Link(location.user_bus).call({"attach", location.unit, subgroup, std::to_string(pid)});
 }
 
 void stop_scope(const Location& location) {
-    call(location, {"stop", location.unit});
+    Link(location.user_bus).call({"stop", location.unit});
+}
+
+bool await_collection(const Location& location) {
+    constexpr int timeout_ms = 1000;
+    // On v1 systemd may never learn that a scope is empty. And a user's systemd cannot remove the
+    // sub-cgroups that other ids of a user namespace have made.
+    if (!location.on_v2_host() || has_subgroups(location.directories[0])) return false;
+    const Directory& directory = location.directories[0];
+    const std::string events = directory.file("cgroup.events");
+    const std::int64_t start = sys::monotonic_ms();
+    for (std::int64_t waited = 0; waited < timeout_ms; waited = sys::monotonic_ms() - start) {
+        // systemd watches this file, but the kernel reports a change of it at most every 10 ms.
+        // A new modification time is reported at once.
+        constexpr timespec modified_now[] = {{0, UTIME_OMIT}, {0, UTIME_NOW}};
+        ::utimensat(AT_FDCWD, events.c_str(), modified_now, 0);
+        sys::sleep_ms(1 + static_cast<int>(waited / 16));
+        if (read_token(directory) != location.token) return true;
+    }
+    return false;
 }
 
 void stop_if_empty(const Location& location) {

@@ -1,5 +1,5 @@
 // The systemd cgroup driver. systemd makes the scope, and is told the limits too, since it would
-// otherwise reset them at its next reload. The companion stockade-systemd makes the D-Bus calls.
+// otherwise reset them at its next reload.
 #pragma once
 
 #include "runtime/cgroup/location.hpp"
@@ -22,6 +22,9 @@ void update_scope(const Location& location, const Resources& resources);
 // `subgroup` is empty or starts with a slash.
 void attach(const Location& location, const std::string& subgroup, pid_t pid);
 void stop_scope(const Location& location);
+// Waits for systemd to remove a scope whose processes are ending, which it does unasked. False if
+// the scope has to be stopped. Removing the cgroup first would leave the unit running for ever.
+bool await_collection(const Location& location);
 // Stops the scope only if it has no process, since it may belong to another container.
 void stop_if_empty(const Location& location);
 

@@ -166,6 +166,11 @@ std::string read_token(const Directory& directory) {
     return {};
 }
 
+bool has_subgroups(const Directory& directory) {
+    const auto status = sys::status_at(FdRef::cwd(), directory.path);
+    return status && status->st_nlink > 2;
+}
+
 std::vector<pid_t> processes_in(const Directory& directory) {
     std::vector<pid_t> pids;
     walk(directory.path, [&](FdRef dir) {

@@ -19,6 +19,8 @@ void write_token(const Directory& directory, const std::string& token);
 // Empty if the cgroup has no token, or is gone.
 std::string read_token(const Directory& directory);
 
+bool has_subgroups(const Directory& directory);
+
 // The sorted PIDs, including sub-cgroups. v2 lists a process outside our PID namespace as 0.
 std::vector<pid_t> processes_in(const Directory& directory);
 

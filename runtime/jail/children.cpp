@@ -3,8 +3,10 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <exception>
 
 #include "runtime/jail/launch.hpp"
+#include "runtime/jail/layers/layers.hpp"
 #include "runtime/jail/pipeline.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
@@ -21,6 +23,11 @@ constexpr int failure_status = 255;
 void forward_log(void* context, log::Level level, std::string_view message) {
     const Channel& supervisor = static_cast<Context*>(context)->supervisor;
     if (supervisor) supervisor.send(Kind::log, static_cast<int>(level), message);
+}
+
+bool joins_user(const Plan& plan) {
+    return std::ranges::count(plan.namespaces.join, CLONE_NEWUSER, &Namespaces::Existing::type) !=
+           0;
 }
 
 bool writes_to_procfs(const Plan& plan) {
@@ -70,10 +77,30 @@ void await_start(const Barrier& barrier) {
     launch.execute(context);
 }
 
+// How many layers may run while systemd is moving this process into its cgroup. None does if it
+// would enter a container, or a user namespace: that needs the supervisor, and changes the user.
+size_t layers_during_move(const Plan& plan) {
+    const Namespaces& namespaces = plan.namespaces;
+    if (namespaces.enter != 0 || (namespaces.create & CLONE_NEWUSER) != 0 || joins_user(plan)) {
+        return 0;
+    }
+    return std::ranges::find(outer_stage(), &layers::cgroups) - outer_stage().begin();
+}
+
 void run_setup(const Plan& plan, Context& context, Channel& jailed_channel) {
-    if (context.supervision.waits_before_setup) context.supervisor.await_go();
-    context.proc = writes_to_procfs(plan) ? sys::open_private_procfs() : sys::open_procfs();
-    apply(outer_stage(), plan, context);
+    const bool is_moved = context.supervision.waits_before_setup;
+    const size_t early = is_moved ? layers_during_move(plan) : 0;
+    std::exception_ptr failure;
+    try {
+        context.proc = writes_to_procfs(plan) ? sys::open_private_procfs() : sys::open_procfs();
+        apply(outer_stage().first(early), plan, context);
+    } catch (const Error&) {
+        // If we exited now, the move would fail, and its error would hide ours.
+        failure = std::current_exception();
+    }
+    if (is_moved) context.supervisor.await_go();
+    if (failure) std::rethrow_exception(failure);
+    apply(outer_stage().subspan(early), plan, context);
     context.supervision.before_forking();
     close_inherited(plan, context, (jailed_channel ? jailed_channel : context.supervisor).fd());
     if (!jailed_channel) run_jailed(plan, context);
@@ -98,11 +125,9 @@ void report_failure(const Context& context, const char* message) {
 bool needs_only_one_fork(const Plan& plan, const Supervision& supervision) {
     // A user namespace must exist before the PID namespace that it owns, and a time namespace
     // applies only to children. A jail without a barrier may want a reaper as its first process.
-    const Namespaces& namespaces = plan.namespaces;
-    const bool joins_user =
-        std::ranges::count(namespaces.join, CLONE_NEWUSER, &Namespaces::Existing::type) != 0;
-    return (namespaces.create & (CLONE_NEWPID | CLONE_NEWUSER | CLONE_NEWTIME)) == CLONE_NEWPID &&
-           !joins_user && supervision.barrier != nullptr;
+    return (plan.namespaces.create & (CLONE_NEWPID | CLONE_NEWUSER | CLONE_NEWTIME)) ==
+               CLONE_NEWPID &&
+           !joins_user(plan) && supervision.barrier != nullptr;
 }
 
 void run_children(const Plan& plan, const Supervision& supervision, Channel setup_channel,

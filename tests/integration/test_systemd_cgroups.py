@@ -93,6 +93,72 @@ def test_a_name_is_free_again_after_running_out_of_memory(manager):
 
 
 @needs_systemd
+def test_a_scope_is_gone_when_its_container_is(manager):
+    for _ in range(3):
+        cgroup = (container := manager.bundle.start(id="again")).cgroup("memory")
+        container.delete()
+        assert not cgroup.exists()
+    for _ in range(3):
+        manager.bundle.run(["true"], id="again")
+        assert not cgroup.exists()
+    assert manager.show("LoadState") == "not-found"
+
+
+@needs_systemd
+@pytest.mark.cgroup("v2")
+def test_one_companion_serves_a_whole_run(manager):
+    runtime = manager.bundle.runtime
+    trace = runtime.folder / "trace"
+    runtime.wrapper = ["strace", "-f", "-e", "trace=execve", "-o", trace]
+    manager.bundle.run(["true"])
+    assert trace.read_text().count('["stockade-systemd"') == 1
+
+
+@needs_systemd
+def test_a_scope_with_sub_cgroups_is_removed(system):
+    container = system.bundle.start()
+    cgroup = container.cgroup("memory")
+    (cgroup / "a/b").mkdir(parents=True)
+    container.delete()
+    assert (cgroup.exists(), system.show("LoadState")) == (False, "not-found")
+
+
+@needs_systemd
+def test_a_scope_that_is_not_collected_in_time_is_stopped(user):
+    container = user.bundle.start()
+    cgroup = container.cgroup("memory")
+    signal_manager = ["systemctl", "kill", "--kill-whom=main", f"user@{UNPRIVILEGED}.service"]
+    subprocess.run([*signal_manager, "--signal=STOP"], check=True)
+    try:
+        deletion = user.bundle.runtime.popen("delete", "--force", container.id)
+        eventually(lambda: host.read_process_file(deletion.pid, f"task/{deletion.pid}/children"),
+                   "the companion")
+    finally:
+        subprocess.run([*signal_manager, "--signal=CONT"], check=True)
+    assert (deletion.wait(), cgroup.exists(), user.show("LoadState")) == (0, False, "not-found")
+
+
+@needs_systemd
+def test_a_failure_while_the_scope_starts_keeps_its_message(system):
+    system.bundle.set_namespace("network", "/proc/self/ns/uts")
+    system.bundle.refused("is not a net namespace")
+    system.await_removal()
+
+
+@needs_systemd
+def test_root_needs_no_bus_daemon(system):
+    system.bundle.runtime.env["DBUS_SYSTEM_BUS_ADDRESS"] = (
+        f"unix:path={system.bundle.runtime.folder}/no-bus")
+    assert system.unit in system.bundle.output(["cat", "/proc/self/cgroup"])
+
+
+@needs_systemd
+def test_a_user_without_a_bus_is_told_what_is_missing(user):
+    user.bundle.runtime.env["XDG_RUNTIME_DIR"] = str(user.bundle.runtime.folder)
+    user.bundle.refused("connect to the user's bus", "dbus-user-session")
+
+
+@needs_systemd
 def test_device_rules_survive_a_reload(system):
     script = add_test_devices(system.bundle)
     system.bundle.linux["resources"] = {"devices": [

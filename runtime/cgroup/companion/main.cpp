@@ -1,21 +1,24 @@
-// stockade-systemd: the runtime's calls to systemd. It is a program of its own because
-// libsystemd cannot be linked statically. Its arguments are private to the runtime:
+// stockade-systemd: the runtime's calls to systemd; see runtime/cgroup/systemd_link.hpp.
+// Its argument is "system" or "user", the bus. It connects at once, and then serves these requests:
 //
-//   system|user cgroup                        prints the manager's cgroup
-//   system|user start|set UNIT PROPERTY...    each is NAME SIGNATURE WORD..., see variant.hpp
-//   system|user attach UNIT SUBGROUP PID
-//   system|user stop UNIT
+//   cgroup                        replies with the manager's cgroup
+//   start|set UNIT PROPERTY...    each is NAME SIGNATURE WORD..., see variant.hpp
+//   attach UNIT SUBGROUP PID
+//   stop UNIT
 #include <systemd/sd-bus.h>
 
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <memory>
 #include <span>
 
+#include "runtime/cgroup/systemd_link.hpp"
 #include "runtime/cgroup/variant.hpp"
 #include "runtime/sys/clock.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
+#include "runtime/sys/socket.hpp"
 #include "runtime/sys/text.hpp"
 
 namespace stockade::cgroup::systemd {
@@ -163,7 +166,16 @@ Bus connect(bool user) {
 
 class Manager {
 public:
-    explicit Manager(bool user) : bus_(connect(user)) {}
+    // The handshake is done here, while the runtime is still preparing its first request.
+    explicit Manager(bool user) : bus_(connect(user)) {
+        const char* sender = sd_bus_is_bus_client(bus_.get()) > 0 ? service : nullptr;
+        check(sd_bus_match_signal_async(bus_.get(), nullptr, sender, object, interface,
+                                        "JobRemoved", on_job_removed, nullptr, this),
+              "watch for the end of jobs");
+        check(sd_bus_flush(bus_.get()), "connect to the bus");
+    }
+    Manager(const Manager&) = delete;
+    Manager& operator=(const Manager&) = delete;
 
     std::string cgroup() {
         const Message request = method("Get", "org.freedesktop.DBus.Properties");
@@ -267,10 +279,6 @@ private:
 
     // Sends a request that queues a job, and returns how the job ended.
     std::string run_job(const Message& request) {
-        const char* sender = sd_bus_is_bus_client(bus_.get()) > 0 ? service : nullptr;
-        check(sd_bus_match_signal_async(bus_.get(), nullptr, sender, object, interface,
-                                        "JobRemoved", on_job_removed, nullptr, this),
-              "watch for the end of a job");
         const Message reply = call(request);
         const char* job = nullptr;
         check(sd_bus_message_read(reply.get(), "o", &job), "read the name of a job");
@@ -290,17 +298,47 @@ private:
     std::string result_;
 };
 
-void run(Words words) {
-    const bool user = std::string_view(words.take()) == "user";
+std::string perform(Manager& manager, Words words) {
     const std::string_view verb = words.take();
-    if (verb == "cgroup") return sys::print(Manager(user).cgroup());
+    if (verb == "cgroup") return manager.cgroup();
     const char* unit = words.take();
-    if (verb == "start") return Manager(user).start(unit, words);
-    if (verb == "set") return Manager(user).set(unit, words);
-    if (verb == "stop") return Manager(user).stop(unit);
-    if (verb != "attach") throw Error("unknown request '{}'", verb);
-    const char* subgroup = words.take();
-    Manager(user).attach(unit, subgroup, words.take_integer<std::uint32_t>());
+    if (verb == "start") {
+        manager.start(unit, words);
+    } else if (verb == "set") {
+        manager.set(unit, words);
+    } else if (verb == "stop") {
+        manager.stop(unit);
+    } else if (verb == "attach") {
+        const char* subgroup = words.take();
+        manager.attach(unit, subgroup, words.take_integer<std::uint32_t>());
+    } else {
+        throw Error("unknown request '{}'", verb);
+    }
+    return {};
+}
+
+std::string reply_to(Manager& manager, std::string request) {
+    std::vector<char*> words;
+    for (size_t at = 0; at < request.size(); at += std::strlen(words.back()) + 1) {
+        words.push_back(&request[at]);
+    }
+    try {
+        return Link::success + perform(manager, Words(words));
+    } catch (const Error& error) {
+        return Link::failure + std::string(error.what());
+    }
+}
+
+void run(Words arguments) {
+    Manager manager(std::string_view(arguments.take()) == "user");
+    // The first release gives its request as arguments, and its `run` may outlast an upgrade.
+    if (!arguments.empty()) return sys::print(perform(manager, arguments));
+    const FdRef runtime(STDIN_FILENO);
+    char byte = 0;
+    while (const Fd request = sys::receive_message(runtime, {&byte, 1}).attached) {
+        const std::string reply = reply_to(manager, sys::read_all(request, "a request"));
+        sys::send_message(runtime, std::string_view(reply).substr(0, Link::max_reply_size));
+    }
 }
 
 }  // namespace
