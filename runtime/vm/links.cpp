@@ -13,11 +13,8 @@ std::uint8_t family_of(const InterfaceAddress& address) {
 }
 
 void add_bytes(sys::NetlinkRequest& request, int type, const InterfaceAddress& address) {
-    in6_addr bytes{};
-    if (::inet_pton(family_of(address), address.text.c_str(), &bytes) != 1) {
-        throw Error("'{}' is not an address", address.text);
-    }
-    request.add(type, &bytes, address.is_ipv6() ? sizeof(in6_addr) : sizeof(in_addr));
+    const std::string bytes = address.bytes();
+    request.add(type, bytes.data(), bytes.size());
 }
 
 }  // namespace

@@ -25,6 +25,7 @@ public:
     // `name` is a file in the link's folder under /proc/sys/net/ipv4/conf.
     void set_ipv4_option(std::string_view name, std::string_view value) const;
 
+    int index() const { return index_; }
     sys::RouteSocket& route_socket() { return socket_; }
 
 private:

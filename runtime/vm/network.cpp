@@ -135,11 +135,7 @@ void route_to_guest(const GuestNetwork& network) {
     tap.bring_up(network.mtu);
     tap.add_address({guest_tap::ipv4, 32});
     if (has_ipv6) tap.add_address({guest_tap::ipv6, 128});
-    for (size_t i = 0; i <= network.addresses.size(); ++i) {
-        const InterfaceAddress own =
-            i < network.addresses.size() ? network.addresses[i] : InterfaceAddress{"127.0.0.1"};
-        tap.add_route({alias_of(own.text, i), own.is_ipv6() ? 128 : 32});
-    }
+    for (const Alias& each : aliases_of(network)) tap.add_route(each.alias);
     sys::write_control(FdRef::cwd(), forwarding_files[0], "1");
     if (!has_ipv6) return;
     keep_advertised_routes();

@@ -28,6 +28,8 @@ struct InterfaceAddress {
     int prefix = 0;
 
     bool is_ipv6() const { return text.find(':') != std::string::npos; }
+    // As a packet has it. Throws if it is malformed.
+    std::string bytes() const;
 };
 
 // What the guest gives its interface.
@@ -49,9 +51,15 @@ struct Routing {
     std::string forwarding;  // The namespace's own settings, which the rules keep for the next VM.
 };
 
-// The address by which the host's namespace knows the guest's address `own`, since it has `own`
-// itself. The two have the same checksum, so one replaces the other anywhere in a packet.
-std::string alias_of(const std::string& own, size_t index);
+// The host's namespace has the guest's addresses itself, so it knows the guest by others.
+struct Alias {
+    InterfaceAddress own;
+    // It has the same checksum, so one replaces the other anywhere in a packet.
+    InterfaceAddress alias;
+};
+// One for each address, and last one for 127.0.0.1, which port forwarders dial.
+std::vector<Alias> aliases_of(const GuestNetwork& network);
+
 // The nftables script for the namespace.
 std::string routing_rules(const Routing& routing);
 

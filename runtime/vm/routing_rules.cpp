@@ -1,4 +1,4 @@
-// The nftables rules that connect a network namespace to its guest.
+// The guest's aliases, and the nftables rules that connect a network namespace to them.
 #include <arpa/inet.h>
 
 #include "runtime/sys/error.hpp"
@@ -7,8 +7,7 @@
 namespace stockade::vm {
 namespace {
 
-// - `from_guest` and `to_guest` swap each address for its alias outside connection tracking. A
-//   packet with any other source is dropped.
+// - `from_guest` drops a packet whose source is not one of the guest's aliases.
 // - `inbound` and `local` give the guest what arrives for the namespace's addresses. They
 //   come after the egress firewall's redirections, and leave the proxy's own connections alone.
 // - `forwarding_was_XY` is empty. Its name keeps the namespace's own settings for the next VM.
@@ -59,11 +58,6 @@ table inet stockade_vm {{
         oifname != "{tap}" ip saddr {{ {ipv4_aliases} }} masquerade
         oifname != "{tap}" ip6 saddr {tap_ipv6}/48 masquerade
     }}
-    chain to_guest {{
-        type filter hook postrouting priority 350
-        oifname != "{tap}" accept
-        {to_guest}
-    }}
 }}
 )";
 
@@ -74,39 +68,13 @@ std::uint16_t add_words(std::uint32_t sum) {
 }
 
 std::uint16_t checksum_of(const std::string& address) {
-    std::uint16_t words[8] = {};
-    const int family = address.find(':') == std::string::npos ? AF_INET : AF_INET6;
-    if (::inet_pton(family, address.c_str(), words) != 1) {
-        throw Error("'{}' is not an address", address);
-    }
+    const std::string bytes = InterfaceAddress{address}.bytes();
     std::uint32_t sum = 0;
-    for (const std::uint16_t word : words) sum += ntohs(word);
+    for (size_t i = 0; i < bytes.size(); ++i) {
+        sum += std::uint32_t{static_cast<unsigned char>(bytes[i])} << (i % 2 == 0 ? 8 : 0);
+    }
     return add_words(sum);
 }
-
-// As nftables takes it for a run of raw bytes.
-std::string hexadecimal(const InterfaceAddress& address) {
-    std::uint8_t bytes[16] = {};
-    ::inet_pton(address.is_ipv6() ? AF_INET6 : AF_INET, address.text.c_str(), bytes);
-    std::string digits = "0x";
-    for (int i = 0; i < (address.is_ipv6() ? 16 : 4); ++i)
-        digits += fmt::format("{:02x}", bytes[i]);
-    return digits;
-}
-
-// An ICMP error quotes the packet that it is about, and is ignored unless that address is right.
-// `offset` is that of the address in the quoted header, in bits.
-std::string swap_quoted(const InterfaceAddress& from, const std::string& to, int offset) {
-    constexpr int icmp_header = 64;
-    const char* errors = from.is_ipv6() ? "icmpv6 type < echo-request"
-                                        : "icmp type { destination-unreachable, time-exceeded }";
-    const std::string field =
-        fmt::format("@th,{},{}", icmp_header + offset, from.is_ipv6() ? 128 : 32);
-    return fmt::format("{0} {1} {2} {1} set {3}\n", errors, field, hexadecimal(from),
-                       hexadecimal({to}));
-}
-
-}  // namespace
 
 // 253.0.0.0/8 is reserved, so no real address is in it, and Linux routes it like any other range.
 std::string alias_of(const std::string& own, size_t index) {
@@ -119,28 +87,38 @@ std::string alias_of(const std::string& own, size_t index) {
                    : fmt::format("{}{}.{}", stem, rest >> 8, rest & UINT8_MAX);
 }
 
+}  // namespace
+
+std::string InterfaceAddress::bytes() const {
+    std::string packed(is_ipv6() ? sizeof(in6_addr) : sizeof(in_addr), '\0');
+    if (::inet_pton(is_ipv6() ? AF_INET6 : AF_INET, text.c_str(), packed.data()) != 1) {
+        throw Error("'{}' is not an address", text);
+    }
+    return packed;
+}
+
+std::vector<Alias> aliases_of(const GuestNetwork& network) {
+    std::vector<Alias> all;
+    const auto add = [&](const InterfaceAddress& own) {
+        all.push_back({own, {alias_of(own.text, all.size()), own.is_ipv6() ? 128 : 32}});
+    };
+    for (const InterfaceAddress& own : network.addresses) add(own);
+    add({"127.0.0.1"});
+    return all;
+}
+
 std::string routing_rules(const Routing& routing) {
-    // What dials the namespace's loopback, as port forwarders do, reaches the guest's.
-    std::vector<InterfaceAddress> addresses = routing.guest.addresses;
-    addresses.push_back({"127.0.0.1"});
+    const std::vector<Alias> aliases = aliases_of(routing.guest);
     std::string from_guest;
-    std::string to_guest;
     std::string inbound;
     std::string ipv4_aliases;
-    std::string alias;
-    for (size_t i = 0; i < addresses.size(); ++i) {
-        const InterfaceAddress& own = addresses[i];
-        alias = alias_of(own.text, i);
-        const char* ip = own.is_ipv6() ? "ip6" : "ip";
-        const int quoted_source = own.is_ipv6() ? 64 : 96;
-        const int quoted_destination = own.is_ipv6() ? 192 : 128;
-        from_guest += swap_quoted(own, alias, quoted_destination);
-        from_guest += fmt::format("{0} saddr {1} {0} saddr set {2} accept\n", ip, own.text, alias);
-        to_guest += swap_quoted({alias}, own.text, quoted_source);
-        to_guest += fmt::format("{0} daddr {2} {0} daddr set {1} accept\n", ip, own.text, alias);
-        if (i + 1 == addresses.size()) break;
-        inbound += fmt::format("{0} daddr {1} dnat {0} to {2}\n", ip, own.text, alias);
-        if (!own.is_ipv6()) ipv4_aliases += alias + ", ";
+    for (const Alias& each : aliases) {
+        const char* ip = each.own.is_ipv6() ? "ip6" : "ip";
+        from_guest += fmt::format("{} saddr {} accept\n", ip, each.alias.text);
+        if (&each == &aliases.back()) break;
+        inbound +=
+            fmt::format("{0} daddr {1} dnat {0} to {2}\n", ip, each.own.text, each.alias.text);
+        if (!each.own.is_ipv6()) ipv4_aliases += each.alias.text + ", ";
     }
     std::string resolver;
     for (const auto& [protocol, port] :
@@ -152,9 +130,9 @@ std::string routing_rules(const Routing& routing) {
     }
     return fmt::format(rules, fmt::arg("tap", guest_tap::name),
                        fmt::arg("tap_ipv4", guest_tap::ipv4), fmt::arg("tap_ipv6", guest_tap::ipv6),
-                       fmt::arg("from_guest", from_guest), fmt::arg("to_guest", to_guest),
-                       fmt::arg("inbound", inbound), fmt::arg("forwarding", routing.forwarding),
-                       fmt::arg("resolver", resolver), fmt::arg("loopback", alias),
+                       fmt::arg("from_guest", from_guest), fmt::arg("inbound", inbound),
+                       fmt::arg("forwarding", routing.forwarding), fmt::arg("resolver", resolver),
+                       fmt::arg("loopback", aliases.back().alias.text),
                        fmt::arg("ipv4_aliases", ipv4_aliases + guest_tap::ipv4));
 }
 

@@ -161,6 +161,12 @@ def test_without_a_policy_the_guest_has_the_namespaces_network(guest, pod, inter
     trace = container.exec(
         f"traceroute -n -q 1 -m 4 {net.PUBLIC}; traceroute6 -n -q 1 -m 4 {net.PUBLIC6}")
     assert f"  {net.PUBLIC} " in trace.stdout and f"  {net.PUBLIC6} " in trace.stdout
+    for family, address in (socket.AF_INET, pod.address), (socket.AF_INET6, ipv6_of(pod)):
+        with socket.socket(family, socket.SOCK_DGRAM) as sender:
+            sender.settimeout(host.PATIENCE)
+            sender.connect((address, 7))
+            sender.send(b"to a closed port")
+            pytest.raises(ConnectionRefusedError, sender.recv, 1)
 
     # As a port forwarder does, which dials loopback inside the namespace.
     assert fetch(pod.connect("127.0.0.1", 81)) == "served\n"
@@ -192,9 +198,10 @@ def test_without_a_policy_the_guest_has_the_namespaces_network(guest, pod, inter
 
 
 @pytest.mark.long
-def test_with_upstream_host_a_guest_needs_no_engines_network(vm, internet, guest_kernel):
+def test_upstream_host_serves_a_guest_in_a_user_namespace(vm, internet, guest_kernel):
     grant(vm.runtime, guest_kernel, {"egress": {"hostUpstream": True}})
     lend_host_programs(vm)
+    vm.use_user_namespace()
     vm.annotations["io.stockade.egress"] = f"upstream=host api.example.com [{net.PUBLIC6}]:80"
     container = vm.start()
     fetched = container.exec(f"wget -qO- http://api.example.com/peer http://[{net.PUBLIC6}]")

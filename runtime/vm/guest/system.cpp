@@ -15,6 +15,7 @@
 #include "runtime/sys/log.hpp"
 #include "runtime/sys/path.hpp"
 #include "runtime/vm/guest/layout.hpp"
+#include "runtime/vm/guest/translation.hpp"
 #include "runtime/vm/image.hpp"
 #include "runtime/vm/links.hpp"
 #include "runtime/vm/modules.hpp"
@@ -183,6 +184,7 @@ void provide_device(mode_t mode, dev_t number) {
 void configure_network(const GuestNetwork& network, pid_t init) {
     // The first two are for a kernel folder without modules.dep.
     for (const char* name : {"failover", "net_failover", "virtio_net"}) load_module(name);
+    for (const char* name : translation_modules) load_module(name);
     const Fd netns = sys::open_at(FdRef::cwd(), fmt::format("/proc/{}/ns/net", init), O_RDONLY);
     Link outside(interface_name);
     outside.move_to(netns);
@@ -191,6 +193,7 @@ void configure_network(const GuestNetwork& network, pid_t init) {
     Link link(interface_name);
     // What dials the host namespace's loopback arrives here with that destination.
     link.set_ipv4_option("route_localnet", "1");
+    translate_addresses(link, aliases_of(network));
     link.bring_up(network.mtu);
     for (const InterfaceAddress& address : network.addresses) link.add_address(address);
     const auto& all = network.addresses;

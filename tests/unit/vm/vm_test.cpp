@@ -86,12 +86,15 @@ BOOST_AUTO_TEST_CASE(data_beyond_the_credit_is_refused) {
 BOOST_AUTO_TEST_CASE(an_alias_has_the_checksum_of_its_address) {
     std::mt19937 dice(1);
     const auto word = [&] { return dice() % 65536; };
-    for (size_t i = 0; i < 2000; ++i) {
+    for (size_t i = 0; i < 200; ++i) {
         const std::string own =
             i % 2 == 0 ? fmt::format("10.{}.{}.{}", word() % 256, word() % 256, word() % 256)
                        : fmt::format("2001:db8:{:x}::{:x}:{:x}", word(), word(), word());
-        BOOST_TEST(checksum_of(vm::alias_of(own, i % 65)) == checksum_of(own), own);
-        BOOST_TEST(vm::alias_of(own, 0) != vm::alias_of(own, 1));
+        const auto aliases = vm::aliases_of({std::vector(2 + i % 63, vm::InterfaceAddress{own})});
+        for (const vm::Alias& each : aliases) {
+            BOOST_REQUIRE(checksum_of(each.alias.text) == checksum_of(each.own.text));
+        }
+        BOOST_TEST(aliases[0].alias.text != aliases[1].alias.text);
     }
 }
 
