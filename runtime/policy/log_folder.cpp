@@ -13,7 +13,7 @@ namespace stockade::policy {
 namespace {
 
 // A folder with more logs than this is examined at most once a minute. The stamp file says when.
-constexpr size_t many_logs = 1000;
+constexpr size_t many_logs = 100;
 constexpr std::time_t pause_s = 60;
 constexpr const char* stamp_file = ".pruned";
 constexpr const char* journal_folder = "landlock";

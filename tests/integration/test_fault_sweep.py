@@ -272,8 +272,9 @@ def test_sweep(request, bundle, configure, command, capsys):
 def test_a_proxy_that_cannot_be_told_to_start_fails_create(request, bundle):
     annotated(bundle, request)
     sweep = Sweep(bundle)
-    sweep.create(Fault("0", "sendto", 1, "EIO"))
-    assert sweep.outcome == "refused"
+    for occurrence in 1, 2, 3:  # The snapshot's overlay, the proxy's settings, its namespace.
+        sweep.create(Fault("0", "sendmsg", occurrence, "EIO"))
+        assert sweep.outcome == "refused"
 
 
 def test_create_killed_at_a_random_moment(request, bundle, runtime):

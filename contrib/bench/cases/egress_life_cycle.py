@@ -25,21 +25,31 @@ def life_cycles(bench: Bench, title: str, netns: Path | None) -> None:
 
 def crowd(bench: Bench) -> None:
     """Each container has a namespace that was made for it, as under Podman."""
-    def create(bundle: Path) -> None:
-        stack.callback(bench.ours.destroy, *bench.ours.create(bundle))
+    def new_bundle(policy: str | None) -> Path:
+        netns = Path("/run/bench") / unique("netns")
+        netns.touch()
+        run("unshare", f"--net={netns}", "ip", "link", "set", "lo", "up")
+        stack.callback(run, "umount", "--lazy", netns)
+        return bench.bundle(config_in(bench, netns, policy))
 
-    costs = []
+    def cost_of_create(bundle: Path) -> float:
+        with contextlib.ExitStack() as made:
+            return stopwatch(lambda: create(bundle, made))[1]
+
+    def create(bundle: Path, owner: contextlib.ExitStack) -> None:
+        owner.callback(bench.ours.destroy, *bench.ours.create(bundle))
+
     with contextlib.ExitStack() as stack:
-        for _ in range(MANY):
-            netns = Path("/run/bench") / unique("netns")
-            netns.touch()
-            run("unshare", f"--net={netns}", "ip", "link", "set", "lo", "up")
-            stack.callback(run, "umount", "--lazy", netns)
-            bundle = bench.bundle(config_in(bench, netns, NAME))
-            costs.append(stopwatch(partial(create, bundle))[1])
-    bench.record("create, with a policy in an engine's namespace", "ms of CPU",
-                 {f"the {count}th": statistics.median(costs[count - SAMPLES:count])
-                  for count in (FEW, MANY)})
+        probes = {"with egress": new_bundle(NAME), "without": new_bundle(None)}
+        costs: dict[str, dict[str, float]] = {name: {} for name in probes}
+        for count in range(1, MANY + 1):
+            if count in (FEW, MANY):
+                for name, bundle in probes.items():
+                    costs[name][f"the {count}th"] = statistics.median(
+                        cost_of_create(bundle) for _ in range(SAMPLES))
+            create(new_bundle(NAME), stack)
+    for name, values in costs.items():
+        bench.record(f"create among guarded containers, {name}", "ms of CPU", values)
 
 
 def measure(bench: Bench) -> None:
