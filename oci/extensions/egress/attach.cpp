@@ -83,16 +83,14 @@ public:
     GuardedSetup(Prepared& prepared, std::string netns_path,
                  const std::optional<GuardedNetns>& guard);
 
-    void before_fork(const Container& /*container*/, const Prepared& prepared) override {
+    void before_fork(const Container& container, const Prepared& prepared) override {
+        if (!expects_to_join_) {
+            in_context(egress::key, [&] { proxy_.emplace(container, prepared.cgroup); });
+        }
         const auto read = [&](const std::string& path) {
             return read_in_root(prepared.plan.root.value(), path);
         };
         trust_.write(read, launch_.ca_files, prepared.spec.linux.mount_label);
-    }
-
-    void on_forked(const Container& container, const Prepared& prepared) override {
-        if (expects_to_join_) return;
-        in_context(egress::key, [&] { proxy_.emplace(container, prepared.cgroup); });
     }
 
     void on_mounted(const Container& container, const Prepared& prepared,

@@ -7,8 +7,8 @@
 
 namespace stockade::oci {
 
-// A stockade-egress in its cgroup, made while the container sets itself up, since loading it takes
-// as long as that. Unless it has been started, it is stopped with this object.
+// A stockade-egress in its cgroup, made before the container's process, since loading it takes as
+// long as that process's set-up. Unless it has been started, it is stopped with this object.
 class EarlyProxy {
 public:
     EarlyProxy(const Container& container, const cgroup::Request& container_cgroup);
