@@ -42,31 +42,37 @@ def open_tun(tmp_path: Path) -> Iterator[None]:
     run("umount", "--lazy", "/dev/net/tun")
 
 
-def test_podman_publishes_a_port(podman: Podman, grant: dict[str, object],
-                                 operator_config: Callable[..., Path]) -> None:
+def test_podman_publishes_ports(podman: Podman, grant: dict[str, object],
+                                operator_config: Callable[..., Path]) -> None:
     operator_config({"vm": grant})
     network = Path("/etc/cni/net.d/podman.conflist")
     network.write_text(network.read_text().removesuffix("]}") + f", {PORTMAP}]}}")
     podman("run", "--detach", IN_VM, "--publish=18080:8080", *SERVE)
     assert "cloud" in published_page(18080)
+    podman("pod", "create", "--name=p", "--publish=18082:8080", f"--infra-image={BUSYBOX}",
+           "--infra-command=/bin/sleep 999")
+    podman("run", "--detach", IN_VM, "--pod=p", *SERVE)
+    assert "cloud" in published_page(18082)
 
 
-@pytest.mark.parametrize("forwarder", ["rootlesskit", "slirp4netns"])
+@pytest.mark.parametrize("forwarder, flag", [
+    ("rootlesskit", "--annotation=io.stockade.egress=api.example.com"),
+    ("slirp4netns", "--userns=keep-id")], ids=["egress", "keep-id"])
 def test_rootless_podman_has_a_network(open_tun: None, rootless_podman: Podman, forwarder: str,
-                                       grant: dict[str, object], tmp_path: Path,
+                                       flag: str, grant: dict[str, object], tmp_path: Path,
                                        operator_config: Callable[..., Path]) -> None:
     podman = rootless_podman
     operator_config({"vm": grant}, folder=Path("/var/lib") / USER / ".config/stockade")
     # The user's namespaces may date from before this test's mounts.
     podman("system", "migrate")
-    # Each forwarder is tried with one of the two kinds of user namespace.
-    users = ["--userns=keep-id"] if forwarder == "slirp4netns" else []
     with net.Internet(tmp_path / "internet"):
-        podman("run", "--detach", "--name=c", IN_VM, "--publish=18080:8080", *users,
+        podman("run", "--detach", "--name=c", IN_VM, "--publish=18080:8080", flag,
                f"--network=slirp4netns:port_handler={forwarder}", *SERVE)
         assert "cloud" in published_page(18080)
         fetched = podman("exec", "c", "wget", "-qO-", "http://api.example.com/peer")
         assert fetched.stdout == f"{net.MACHINE}\n"
+        other = podman("exec", "c", "wget", "-qO-", f"http://{net.OTHER}", check=False)
+        assert ("over HTTP" in other.stdout) == ("egress" not in flag)
         podman("rm", "--force", "--time=0", "c")
     assert podman.runtime("list", "--quiet").stdout == ""
 

@@ -79,10 +79,14 @@ void add_guest_chains(nft::Table& table, const Firewall& firewall) {
 }
 
 // A connection that was not captured fails at once, instead of timing out at the guard.
-void add_refusal(nft::Table& table) {
+void add_refusal(nft::Table& table, bool serves_guest) {
     table.chain("refuse", {{"filter", NF_INET_LOCAL_OUT, 200}});
     table.rule().mark(proxy_mark).accept();
     table.rule().local(destination).accept();
+    // A port forwarder dials a local address, which the VM's rules have turned into an alias.
+    for (const Range& aliases : guest_aliases()) {
+        if (serves_guest) table.rule().address(destination, aliases).accept();
+    }
     table.rule().direction(original).protocol(IPPROTO_TCP).reject_with_reset();
 }
 
@@ -129,7 +133,7 @@ void Firewall::install(FdRef netns) const {
     add_separation(table);
     add_capture(table, *this);
     if (serves_guest) add_guest_chains(table, *this);
-    add_refusal(table);
+    add_refusal(table, serves_guest);
     add_guard(table, serves_guest);
     add_forwarding(table, serves_guest);
     in_context("install the firewall, which needs nftables with NAT in the kernel",

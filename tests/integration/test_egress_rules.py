@@ -51,6 +51,8 @@ table inet stockade {
     type filter hook output priority 200; policy accept;
     meta mark 0x53 accept
     fib daddr type local accept
++   ip daddr 253.0.0.0/8 accept
++   ip6 daddr fd53:746f:636b::/48 accept
     ct direction original meta l4proto tcp reject with tcp reset
   }
   chain guard {

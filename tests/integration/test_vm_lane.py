@@ -1,6 +1,7 @@
 """Micro-VMs on what only the lane has: KVM, cgroup v2, systemd and a security module."""
 
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -65,7 +66,8 @@ def test_a_scope_of_systemd_has_the_whole_vm(request, runtime, guest_kernel, deb
         subprocess.run(["systemctl", "start", f"user@{UNPRIVILEGED}.service"], check=True)
         runtime.env["XDG_RUNTIME_DIR"] = f"/run/user/{UNPRIVILEGED}"
         # Only root can mount Debian 13's programs, so the user changes after that.
-        runtime.wrapper = [*wrapper, "setpriv", f"--reuid={UNPRIVILEGED}",
+        setpriv = shutil.copy("/usr/bin/setpriv", runtime.folder)
+        runtime.wrapper = [*wrapper, setpriv, f"--reuid={UNPRIVILEGED}",
                            f"--regid={UNPRIVILEGED}", "--clear-groups"]
         runtime.user = None
     name = new_id()

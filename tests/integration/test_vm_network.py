@@ -121,6 +121,9 @@ def test_the_guests_root_gets_nothing_past_an_egress_policy(guest, pod, internet
     container = pod.container = guest("api.example.com six.example.com secret=token").start(SERVE)
     container.await_output("up")
     assert_serves(pod)
+    # As port forwarders do, from inside the namespace.
+    for address in "127.0.0.1", pod.address, ipv6_of(pod):
+        assert fetch(pod.connect(address, 8080)) == "served\n"
     assert container.exec("wget -qO- http://api.example.com").stdout.startswith("api.example.com")
     assert "198.18." in container.exec("nslookup -type=a api.example.com 127.0.0.1").stdout
     container.exec('curl -sS -H "Authorization: $TOKEN" https://api.example.com -6 '
