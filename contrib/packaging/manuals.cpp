@@ -70,12 +70,12 @@ std::string man_page(const Entry& entry) {
     }
     page += ".SH FLAGS\n";
     for (const Flag& flag : command->flags) {
-        if (flag.help.empty()) continue;
+        if (flag.help.view().empty()) continue;
         const std::string letter = flag.letter != 0 ? fmt::format("-{}, ", flag.letter) : "";
-        page +=
-            fmt::format(".TP\n\\fB{}--{}\\fR{}\n{}\n", roff(letter), roff(flag.name),
-                        flag.values.empty() ? "" : fmt::format(" \\fI{}\\fR", roff(flag.values)),
-                        roff(flag.help));
+        page += fmt::format(
+            ".TP\n\\fB{}--{}\\fR{}\n{}\n", roff(letter), roff(flag.name.view()),
+            flag.values.view().empty() ? "" : fmt::format(" \\fI{}\\fR", roff(flag.values.view())),
+            roff(flag.help.view()));
     }
     page += ".TP\n\\fB\\-\\-help\\fR\ndescribe the command\n";
     if (path != "stockade") page += ".SH SEE ALSO\n.BR stockade (1)\n";
@@ -101,9 +101,10 @@ std::string completion_table(const std::vector<Entry>& entries) {
         std::string flags = described("--help", "describe the command");
         std::string counts;
         for (const Flag& flag : command->flags) {
-            if (!flag.help.empty()) flags += described(fmt::format("--{}", flag.name), flag.help);
-            const size_t count = text::words(flag.values).size();
-            if (count != 0) counts += fmt::format(" --{}={}", flag.name, count);
+            if (!flag.help.view().empty())
+                flags += described(fmt::format("--{}", flag.name.view()), flag.help.view());
+            const size_t count = text::words(flag.values.view()).size();
+            if (count != 0) counts += fmt::format(" --{}={}", flag.name.view(), count);
             if (count != 0 && flag.letter != 0) {
                 counts += fmt::format(" -{}={}", flag.letter, count);
             }

@@ -9,7 +9,7 @@ constexpr Flag help_flag{.name = "help", .letter = 'h'};
 
 const Flag* find_flag(std::string_view name, std::span<const Flag> flags) {
     const auto matches = [&](const Flag& flag) {
-        return flag.name == name || (name.size() == 1 && name[0] == flag.letter);
+        return flag.name.view() == name || (name.size() == 1 && name[0] == flag.letter);
     };
     const auto found = std::ranges::find_if(flags, matches);
     if (found != flags.end()) return &*found;
@@ -18,13 +18,13 @@ const Flag* find_flag(std::string_view name, std::span<const Flag> flags) {
 
 std::string switch_value(const Flag& flag, std::string_view written) {
     if (const auto truth = parse_truth(written)) return *truth ? "true" : "false";
-    throw Error("--{}: expected true or false, found '{}'", flag.name, written);
+    throw Error("--{}: expected true or false, found '{}'", flag.name.view(), written);
 }
 
 [[noreturn]] void throw_unknown(std::string_view word, std::string_view name,
                                 std::span<const Flag> flags) {
     std::vector<std::string_view> names;
-    for (const Flag& flag : flags) names.push_back(flag.name);
+    for (const Flag& flag : flags) names.push_back(flag.name.view());
     const auto meant = text::nearest(name, names);
     throw Error("flag provided but not defined: {}{}", word,
                 meant ? fmt::format(" (did you mean --{}?)", *meant) : "");
@@ -62,17 +62,17 @@ size_t Arguments::take_flag(std::span<const std::string> words, std::span<const 
     const Flag* flag = find_flag(name, flags);
     if (flag == nullptr) throw_unknown(word.substr(0, equals), name, flags);
 
-    Given& given = given_.emplace_back(Given{flag->name});
+    Given& given = given_.emplace_back(Given{flag->name.view()});
     if (equals != std::string_view::npos) given.values.emplace_back(word.substr(equals + 1));
-    if (flag->values.empty()) {
+    if (flag->values.view().empty()) {
         given.values = {given.values.empty() ? "true" : switch_value(*flag, given.values[0])};
         return 1;
     }
     size_t used = 1;
-    while (given.values.size() < text::words(flag->values).size()) {
+    while (given.values.size() < text::words(flag->values.view()).size()) {
         // Podman probes for flags by this phrase.
         if (used == words.size()) {
-            throw Error("flag needs an argument: --{} {}", flag->name, flag->values);
+            throw Error("flag needs an argument: --{} {}", flag->name.view(), flag->values.view());
         }
         given.values.push_back(words[used++]);
     }

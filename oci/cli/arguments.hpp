@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <limits>
 #include <optional>
 #include <span>
@@ -12,11 +13,27 @@
 
 namespace stockade::cli {
 
+// A constant that contains its text. A pointer to the text would be relocated at every start of
+// the program, and would stay in the memory of every waiting container.
+template <size_t Capacity>
+class InlineText {
+public:
+    // A text that is too long does not compile.
+    consteval InlineText(const char* text = "") {
+        for (; text[size_] != '\0'; ++size_) letters_.at(size_) = text[size_];
+    }
+    constexpr std::string_view view() const { return {letters_.data(), size_}; }
+
+private:
+    std::array<char, Capacity> letters_{};
+    unsigned char size_ = 0;
+};
+
 struct Flag {
-    std::string_view name;
+    InlineText<31> name;
     char letter = 0;
-    std::string_view values;  // One word for each value, as in "SRC DST"; none for a switch.
-    std::string_view help;    // Empty hides the flag.
+    InlineText<31> values;  // One word for each value, as in "SRC DST"; none for a switch.
+    InlineText<95> help;    // Empty hides the flag.
 };
 
 // Go's spellings of true and false, such as "1" and "F".

@@ -22,10 +22,10 @@ std::string help_text(const Command& command, const std::string& path) {
 
     rows.clear();
     for (const Flag& flag : command.flags) {
-        if (flag.help.empty()) continue;
+        if (flag.help.view().empty()) continue;
         const std::string letter = flag.letter != 0 ? fmt::format("-{},", flag.letter) : "   ";
-        rows.push_back(
-            {fmt::format("  {} --{} {}", letter, flag.name, flag.values), std::string(flag.help)});
+        rows.push_back({fmt::format("  {} --{} {}", letter, flag.name.view(), flag.values.view()),
+                        std::string(flag.help.view())});
     }
     if (!rows.empty()) help += "\nFlags:\n" + text::table(rows);
     if (!command.subcommands.empty()) {

@@ -48,7 +48,9 @@ void append_profile(Words& words, const std::string& name, std::span<const Flag>
     in_context(fmt::format("{}: profiles.{}.flags", config.path, name),
                [&] { append_flags(words, (*found)["flags"].strings(), flags); });
     for (const policy::OperatorConfig::Profile& part : config.profiles) {
-        if (part.name == name && std::ranges::count(flags, part.key, &Flag::name) != 0) {
+        if (part.name == name && std::ranges::any_of(flags, [&](const Flag& flag) {
+                return flag.name.view() == part.key;
+            })) {
             words.push_back(fmt::format(
                 "--{}={}", part.key,
                 part.policy.is_json() ? part.policy.json : text::join(part.policy.words, " ")));

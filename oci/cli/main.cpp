@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <csignal>
+#include <cstdlib>
+#include <exception>
 
 #include "oci/cli/globals.hpp"
 #include "oci/cli/help.hpp"
@@ -85,8 +87,8 @@ int dispatch(int argc, char** argv, int& failure_status) {
     }
 
     Selection selection{.command = &top, .words = globals.operands()};
-    // Engines read the log after a bad command line too. It is opened after sealing, which executes
-    // the program again.
+    // Engines read the log after a bad command line too. It is opened after sealing, which may
+    // execute the program again.
     std::optional<Arguments> arguments;
     try {
         selection.descend();
@@ -115,6 +117,13 @@ int dispatch(int argc, char** argv, int& failure_status) {
 
 }  // namespace
 }  // namespace stockade::cli
+
+// In place of libstdc++'s handler, whose demangler would add a page to every waiting container.
+void __gnu_cxx::__verbose_terminate_handler() {
+    stockade::log::write(stockade::log::Level::error,
+                         "internal error: an exception was not caught");
+    std::abort();
+}
 
 int main(int argc, char** argv) {
     namespace log = stockade::log;

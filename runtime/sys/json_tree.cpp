@@ -1,6 +1,13 @@
 // Boost.JSON's own tree would hide repeated keys and round large numbers, so its parser fills ours.
 #include "runtime/sys/json_tree.hpp"
 
+#include <boost/assert/source_location.hpp>
+
+// Otherwise each of the parser's error sites points to its source file, and those pointers take a
+// page of every process's memory.
+#undef BOOST_CURRENT_LOCATION
+#define BOOST_CURRENT_LOCATION ::boost::source_location(nullptr, 0, nullptr)
+
 #include <algorithm>
 #include <boost/json/basic_parser_impl.hpp>
 
