@@ -11,8 +11,9 @@ import pytest
 from harness import eventually, host
 from harness.bundle import ID_PREFIX, new_id
 from harness.egress import configure, net, proxies
+from harness.vm import KEY as VM_KEY, SMALL, grant
 
-pytest_plugins = ["harness.egress"]
+pytest_plugins = ["harness.egress", "harness.vm"]
 pytestmark = pytest.mark.usefixtures("offline")
 
 # The lines that start with "+" are there only where a micro-VM may run.
@@ -181,3 +182,12 @@ def test_create_fails_if_the_proxy_cannot_start(pod, runtime, tmp_path):
     assert "stockade-egress: egress.caFiles" in (tmp_path / "errors").read_text()
     assert pod.tables() == runtime.ids() == host.cgroups_named(id) == []
     assert not (tmp_path / "pid").exists()
+
+
+def test_a_vm_cannot_join_a_firewall_without_its_rules(pod, runtime, guest_kernel):
+    first = pod.start("none")
+    grant(runtime, guest_kernel)
+    guest = pod.bundle()
+    guest.annotations[VM_KEY] = SMALL
+    guest.refused(first.id, "while VMs were not enabled")
+    assert len(proxies()) == 1 and pod.tables() == ["stockade"]
