@@ -5,6 +5,9 @@
 
 namespace stockade::cgroup {
 
+// The set-up child is in the cgroup too, until it has forked init.
+inline constexpr std::int64_t processes_during_setup = 2;
+
 struct Setting {
     std::string field;  // Below linux.resources, for errors.
     std::string file;

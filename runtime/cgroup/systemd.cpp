@@ -200,7 +200,7 @@ bool await_collection(const Location& location) {
         // A new modification time is reported at once.
         constexpr timespec modified_now[] = {{0, UTIME_OMIT}, {0, UTIME_NOW}};
         ::utimensat(AT_FDCWD, events.c_str(), modified_now, 0);
-        sys::sleep_ms(1 + static_cast<int>(waited / 16));
+        sys::sleep_ms(1 + static_cast<int>(waited / 4));
         if (read_token(directory) != location.token) return true;
     }
     return false;

@@ -184,6 +184,12 @@ std::vector<pid_t> processes_in(const Directory& directory) {
     return pids;
 }
 
+void move_process(const std::vector<Directory>& directories, pid_t pid) {
+    for (const Directory& directory : directories) {
+        sys::write_control(FdRef::cwd(), directory.file("cgroup.procs"), std::to_string(pid));
+    }
+}
+
 void thaw_tree(const Directory& freezer) {
     walk(freezer.path, [](FdRef dir) { write_if_present("freezer.state", "THAWED", dir); });
 }

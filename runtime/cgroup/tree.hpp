@@ -24,6 +24,8 @@ bool has_subgroups(const Directory& directory);
 // The sorted PIDs, including sub-cgroups. v2 lists a process outside our PID namespace as 0.
 std::vector<pid_t> processes_in(const Directory& directory);
 
+void move_process(const std::vector<Directory>& directories, pid_t pid);
+
 // Thaws a v1 freezer cgroup and those below it, which may have been frozen on their own.
 void thaw_tree(const Directory& freezer);
 

@@ -2,24 +2,22 @@
 // Its argument is "system" or "user", the bus. It connects at once, and then serves these requests:
 //
 //   cgroup                        replies with the manager's cgroup
-//   start|set UNIT PROPERTY...    each is NAME SIGNATURE WORD..., see variant.hpp
+//   start|set UNIT PROPERTY...    see encode.hpp
 //   attach UNIT SUBGROUP PID
 //   stop UNIT
 #include <systemd/sd-bus.h>
 
 #include <cstdio>
-#include <cstdlib>
 #include <cstring>
 #include <memory>
 #include <span>
 
+#include "runtime/cgroup/companion/encode.hpp"
 #include "runtime/cgroup/systemd_link.hpp"
-#include "runtime/cgroup/variant.hpp"
 #include "runtime/sys/clock.hpp"
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/socket.hpp"
-#include "runtime/sys/text.hpp"
 
 namespace stockade::cgroup::systemd {
 namespace {
@@ -32,12 +30,6 @@ constexpr int timeout_ms = 30'000;
 using Bus = std::unique_ptr<sd_bus, decltype(&sd_bus_close_unref)>;
 using Message = std::unique_ptr<sd_bus_message, decltype(&sd_bus_message_unref)>;
 
-// sd-bus returns a negated errno.
-int check(int result, std::string_view action) {
-    if (result < 0) throw SysError(-result, "{}", action);
-    return result;
-}
-
 // An error that systemd or the bus sent.
 class BusError : public Error {
 public:
@@ -49,102 +41,6 @@ public:
 private:
     std::string name_;
 };
-
-class Words {
-public:
-    explicit Words(std::span<char*> words) : rest_(words) {}
-
-    bool empty() const { return rest_.empty(); }
-    const char* take() {
-        if (empty()) throw Error("too few arguments; this program is for stockade to run");
-        const char* word = rest_.front();
-        rest_ = rest_.subspan(1);
-        return word;
-    }
-    template <class Integer>
-    Integer take_integer() {
-        const char* word = take();
-        const auto number = text::to_integer<Integer>(word);
-        if (!number) throw Error("'{}' is not a number of its type", word);
-        return *number;
-    }
-
-private:
-    std::span<char*> rest_;
-};
-
-int append_basic(sd_bus_message* message, char type, Words& words) {
-    const auto append = [&](auto value) {
-        return sd_bus_message_append_basic(message, type, &value);
-    };
-    switch (type) {
-        case 's':
-            return sd_bus_message_append_basic(message, type, words.take());
-        case 'b':
-            return append(int{std::string_view(words.take()) == "true"});
-        case 'd':
-            return append(std::strtod(words.take(), nullptr));
-        case 'y':
-            return append(words.take_integer<std::uint8_t>());
-        case 'n':
-            return append(words.take_integer<std::int16_t>());
-        case 'q':
-            return append(words.take_integer<std::uint16_t>());
-        case 'i':
-            return append(words.take_integer<std::int32_t>());
-        case 'u':
-            return append(words.take_integer<std::uint32_t>());
-        case 'x':
-            return append(words.take_integer<std::int64_t>());
-        case 't':
-            return append(words.take_integer<std::uint64_t>());
-        default:
-            return -EINVAL;
-    }
-}
-
-template <class Body>
-void append_container(sd_bus_message* message, char kind, std::string_view contents,
-                      const Body& body) {
-    check(sd_bus_message_open_container(message, kind, std::string(contents).c_str()),
-          "encode a property");
-    body();
-    check(sd_bus_message_close_container(message), "encode a property");
-}
-
-// Appends a value for each type in `signature`.
-void append_values(sd_bus_message* message, std::string_view signature, Words& words) {
-    while (!signature.empty()) {
-        const std::string_view type = signature.substr(0, first_type_length(signature));
-        signature.remove_prefix(type.size());
-        if (type.starts_with('a')) {
-            append_container(message, SD_BUS_TYPE_ARRAY, type.substr(1), [&] {
-                for (auto left = words.take_integer<size_t>(); left > 0; --left) {
-                    append_values(message, type.substr(1), words);
-                }
-            });
-        } else if (type.starts_with('(')) {
-            const std::string_view members = type.substr(1, type.size() - 2);
-            append_container(message, SD_BUS_TYPE_STRUCT, members,
-                             [&] { append_values(message, members, words); });
-        } else {
-            check(append_basic(message, type[0], words), "encode a property");
-        }
-    }
-}
-
-void append_properties(sd_bus_message* message, Words words) {
-    append_container(message, SD_BUS_TYPE_ARRAY, "(sv)", [&] {
-        while (!words.empty()) {
-            append_container(message, SD_BUS_TYPE_STRUCT, "sv", [&] {
-                append_values(message, "s", words);
-                const char* signature = words.take();
-                append_container(message, SD_BUS_TYPE_VARIANT, signature,
-                                 [&] { append_values(message, signature, words); });
-            });
-        }
-    });
-}
 
 Bus connect(bool user) {
     sd_bus* bus = nullptr;
