@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <memory>
 
 #include "runtime/egress/control.hpp"
 #include "runtime/sys/error.hpp"
@@ -66,10 +67,11 @@ LaunchResult NewProxy::await_result() {
     if (!sys::await_readable(channel_, patience_ms)) {
         throw Error("{} did not start in {} s", companion_name, patience_ms / 1000);
     }
-    std::string answer(longest_answer, '\0');
-    answer.resize(sys::receive_message(channel_, answer).size);
-    if (answer.empty()) throw Error("{}", explain_exit(process_.reap()));
-    LaunchResult result = LaunchResult::decode(answer);
+    // Not cleared, since touching all its pages would take longer than the rest of this function.
+    const auto answer = std::make_unique_for_overwrite<char[]>(longest_answer);
+    const size_t size = sys::receive_message(channel_, {answer.get(), longest_answer}).size;
+    if (size == 0) throw Error("{}", explain_exit(process_.reap()));
+    LaunchResult result = LaunchResult::decode({answer.get(), size});
     if (!result.error.empty()) throw Error("{}: {}", companion_name, result.error);
     return result;
 }
