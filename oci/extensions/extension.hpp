@@ -150,12 +150,9 @@ inline bool applies_here(const Extension& extension, const Record& record) {
     return !(record.in_vm && extension.applies_in_guest);
 }
 
-// For an extension that has nothing to add to a later process or to a checkpoint.
+// For an extension that has nothing to add to a later process.
 inline std::unique_ptr<Setup> nothing_for_exec(const Container&, const Policies&, jail::Plan&) {
     return nullptr;
-}
-inline CheckpointTerms nothing_for_checkpoint(const Container&, const Policies&, CriuUse) {
-    return {};
 }
 
 }  // namespace stockade::oci

@@ -31,7 +31,7 @@ public:
     FdRef cgroup;                           // A v2 directory to start in.
     const sys::Process* running = nullptr;  // The jail that Namespaces::enter refers to.
     const Barrier* barrier = nullptr;
-    bool waits_before_setup = false;  // Nothing happens until on_setup_started() has returned.
+    bool waits_before_setup = false;  // The cgroups layer waits for on_setup_started() to return.
     bool waits_after_mounts = false;  // The root is not entered until on_mounted() has returned.
     bool foreground = false;          // The jailed process dies with the supervisor.
     bool keeps_pins = false;          // on_pinned() is to be called.

@@ -5,8 +5,8 @@
 
 namespace stockade::sys {
 
-// Executes this program again from a file that no container can write to, unless that has
-// happened already. A container can open /proc/PID/exe of a process that enters it.
+// Makes this program run from a file that no container can write to, since a container can open
+// /proc/PID/exe of a process that enters it. This may execute the program again, with `argv`.
 void seal_executable(char** argv);
 
 // The real path of the program as it is installed, also after sealing.
