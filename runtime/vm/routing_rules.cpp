@@ -13,6 +13,7 @@ namespace {
 // - `forwarding_was_XY` is empty. Its name keeps the namespace's own settings for the next VM.
 // - `own` keeps the guest from every socket of the namespace that it was not redirected to, and
 //   all others from the proxy's sockets for the guest.
+// - `outbound` lets no alias leave as a source, and shows the guest a local client as the tap.
 constexpr std::string_view rules = R"(
 add table inet stockade_vm
 delete table inet stockade_vm
@@ -55,8 +56,8 @@ table inet stockade_vm {{
         type nat hook postrouting priority 90
         oifname "{tap}" meta nfproto ipv4 fib saddr type local snat ip to {tap_ipv4}
         oifname "{tap}" meta nfproto ipv6 fib saddr type local snat ip6 to {tap_ipv6}
-        oifname != "{tap}" ip saddr {{ {ipv4_aliases} }} masquerade
-        oifname != "{tap}" ip6 saddr {tap_ipv6}/48 masquerade
+        oifname != "{tap}" ip saddr {{ {ipv4_aliases}, {tap_ipv4} }} masquerade
+        oifname != "{tap}" ip6 saddr {ipv6_aliases} masquerade
     }}
 }}
 )";
@@ -111,14 +112,13 @@ std::string routing_rules(const Routing& routing) {
     const std::vector<Alias> aliases = aliases_of(routing.guest);
     std::string from_guest;
     std::string inbound;
-    std::string ipv4_aliases;
     for (const Alias& each : aliases) {
         const char* ip = each.own.is_ipv6() ? "ip6" : "ip";
         from_guest += fmt::format("{} saddr {} accept\n", ip, each.alias.text);
+        // The last is that of 127.0.0.1, which must not be reachable from outside.
         if (&each == &aliases.back()) break;
         inbound +=
             fmt::format("{0} daddr {1} dnat {0} to {2}\n", ip, each.own.text, each.alias.text);
-        if (!each.own.is_ipv6()) ipv4_aliases += each.alias.text + ", ";
     }
     std::string resolver;
     for (const auto& [protocol, port] :
@@ -133,7 +133,8 @@ std::string routing_rules(const Routing& routing) {
                        fmt::arg("from_guest", from_guest), fmt::arg("inbound", inbound),
                        fmt::arg("forwarding", routing.forwarding), fmt::arg("resolver", resolver),
                        fmt::arg("loopback", aliases.back().alias.text),
-                       fmt::arg("ipv4_aliases", ipv4_aliases + guest_tap::ipv4));
+                       fmt::arg("ipv4_aliases", guest_tap::ipv4_aliases),
+                       fmt::arg("ipv6_aliases", guest_tap::ipv6_aliases));
 }
 
 }  // namespace stockade::vm
