@@ -125,7 +125,8 @@ private:
             status_ = static_cast<std::uint8_t>(frame.value);
             ran_out_of_memory_ = frame.index != 0 && *status_ == killed_status;
             relay_.drain_sinks(init_session);
-        } else if (stage_ == Stage::creating && ++warnings_ <= max_warnings) {
+        } else if (frame.kind == Kind::warning && stage_ == Stage::creating &&
+                   ++warnings_ <= max_warnings) {
             answer(setup_.creator, frame);
         }
     }
