@@ -67,7 +67,7 @@ void send_signal(const Container& container, int signal, bool all) {
     try {
         control.await_reply(answer_timeout_ms);
     } catch (const vm::FailedRequest&) {
-        // In its own words the guest could tell the engine that the container is not running.
+        // The guest's text is left out, since engines match phrases like "container not running".
         throw Error("vm: the guest could not signal its processes");
     }
 }

@@ -152,7 +152,8 @@ void report_free_pages() {
 }
 
 // The file server shows owners by the container's ids, so those must be the guest kernel's too.
-// An outer namespace gives them the host's numbers, and the inner one maps these back.
+// Yet uid_map must read as on the host. So an outer namespace gives the ids the host's numbers, and
+// the inner one maps these back.
 void mirror_user_namespace(const sys::IdMaps& maps) {
     sys::IdMaps reversed = maps;
     for (auto* ranges : {&reversed.uids, &reversed.gids}) {

@@ -20,7 +20,7 @@ struct Family {
     std::uint16_t protocol;
     int source;  // The offsets of the addresses.
     int destination;
-    int quoted;  // That of the header which an ICMP error quotes.
+    int quoted;  // The offset of the IP header that an ICMP error quotes.
     std::vector<Word> is_icmp_error;
 };
 
