@@ -67,7 +67,8 @@ bool wants_user_bus(const Request& request) {
 }
 
 // place_scope() opens a link for each scope, so that the companion loads and connects while the
-// container is being planned. It waits here for start_scope().
+// container is being planned. It waits here for start_scope(). Any link will do for any scope,
+// since one command uses one bus.
 std::vector<std::unique_ptr<Link>>& early_links() {
     static std::vector<std::unique_ptr<Link>> links;
     return links;

@@ -53,7 +53,7 @@ void CompanyProxy::add_exception(std::string_view entry) {
         address.find(':') != address.npos && Address::parse(address)) {
         word = fmt::format("[{}]{}", address, word.substr(address.size()));
     }
-    // Like a denial, an entry without ports covers them all.
+    // Like a deny rule, an entry without ports covers them all.
     Rule rule = Rule::parse(word, Rule::Use::deny);
     if (rule.is_for_requests()) throw Error("'{}': not a host name, an address or a range", entry);
     exceptions_.push_back(rule);

@@ -1,5 +1,5 @@
-// `nft list table inet stockade` shows these rules, and so does
-// tests/integration/test_egress_rules.py.
+// To read these rules in nft's syntax, run `nft list table inet stockade` in a guarded namespace,
+// or see tests/integration/test_egress_rules.py.
 #include "runtime/egress/firewall.hpp"
 
 #include <netinet/icmp6.h>

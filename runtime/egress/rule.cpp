@@ -148,7 +148,7 @@ Rule parse_word(std::string_view word, Rule::Use use) {
     if (use == Rule::Use::allow && !rule.ports && (rule.range || rule.opaque)) {
         throw Error("needs a port, as in '{}:443'", rule.text());
     }
-    // "tcp:" changes nothing for a range or a denial, so it is dropped there.
+    // "tcp:" changes nothing for a range or a deny rule, so it is dropped there.
     if (rule.range || use == Rule::Use::deny) rule.opaque = false;
     return rule;
 }

@@ -208,7 +208,7 @@ constexpr Command allow_command{
     .name = "allow",
     .summary = "Add a rule that allows to the policy of a running container",
     .operands = "ID RULE...",
-    .details = "It also removes the denial of the same rule, if there is one.",
+    .details = "It also removes the same rule with 'deny:', if there is one.",
     .min_operands = 2,
     .max_operands = any_number,
     .finds_container = true,

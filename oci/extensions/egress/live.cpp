@@ -57,7 +57,7 @@ void require_host_upstream(const GuardedNetns& guard, const Policy& policy) {
     }
 }
 
-// Such a rule is accepted, since the floor or the denial may be lifted later.
+// Such a rule is accepted, since the floor or the deny rule may be lifted later.
 void warn_if_denied(const Rule& rule, const egress::Policies& policies) {
     if (rule.range || rule.wildcard) return;
     const std::uint16_t port = rule.ports ? rule.ports->first : 443;
