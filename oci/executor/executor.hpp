@@ -71,8 +71,9 @@ struct Executor {
     void (*before_start)(const Container&) = nullptr;
     // The table of `ps`, where the host's ps would not show the container's processes.
     std::string (*describe_processes)(const Container&) = nullptr;
-    // More rows for `inspect`.
+    // More rows for `inspect`: those that the host can see, and those that only a guest can tell.
     std::vector<InspectedLayer> (*inspect)(const Container&) = nullptr;
+    std::vector<InspectedLayer> (*inspect_guest)(const Container&) = nullptr;
 };
 
 const Executor& executor_of(const Record& record);

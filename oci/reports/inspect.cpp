@@ -147,7 +147,7 @@ void examine(const Examiner& examiner, const Inspected& subject, Inspection& ins
 
 }  // namespace
 
-Inspection inspect(const Container& container) {
+Inspection inspect_on_host(const Container& container) {
     const sys::Process init = container.init();
     Inspection inspection{.status = container.status(init), .pid = init.pid()};
     if (inspection.status == Status::creating) throw Error("the container is still being created");
@@ -173,6 +173,14 @@ Inspection inspect(const Container& container) {
     }
     for (const jail::Note& note : subject.report.notes) {
         if (note.layer != "jail") inspection.notes.push_back(note.layer + ": " + note.text);
+    }
+    return inspection;
+}
+
+Inspection inspect(const Container& container) {
+    Inspection inspection = inspect_on_host(container);
+    if (const auto more = executor_of(container.record()).inspect_guest) {
+        std::ranges::move(more(container), std::back_inserter(inspection.layers));
     }
     return inspection;
 }

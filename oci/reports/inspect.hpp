@@ -16,5 +16,7 @@ struct Inspection {
 };
 
 Inspection inspect(const Container& container);
+// Without the rows that a VM's guest reports, which may be false or slow to come.
+Inspection inspect_on_host(const Container& container);
 
 }  // namespace stockade::oci

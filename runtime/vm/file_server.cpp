@@ -29,11 +29,6 @@ constexpr std::string_view kernel_filesystems =
     "autofs binfmt_misc bpf cgroup cgroup2 configfs debugfs devpts devtmpfs efivarfs fusectl nfsd "
     "proc pstore resctrl rpc_pipefs securityfs selinuxfs sysfs tracefs";
 
-// The server drops the last two once it has entered the tree. It never has CAP_MKNOD.
-constexpr int capabilities[] = {CAP_CHOWN,   CAP_DAC_OVERRIDE, CAP_FOWNER,
-                                CAP_FSETID,  CAP_SETGID,       CAP_SETUID,
-                                CAP_SETFCAP, CAP_SYS_CHROOT,   CAP_SETPCAP};
-
 // A volume may contain a socket of the host, to which even a read-only mount lets root connect.
 seccomp::Filter no_connections(const seccomp::LaunchCookie& cookie) {
     using seccomp::Action;
@@ -77,7 +72,16 @@ std::string find_file_server(const std::string& configured) {
         "qemu-system-common");
 }
 
-Helper file_server_helper(const std::string& program, const sys::Process& stand_in, FdRef null,
+sys::CapabilityMask file_server_capabilities() {
+    sys::CapabilityMask mask = 0;
+    for (const int number : {CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_FSETID, CAP_SETGID,
+                             CAP_SETUID, CAP_SETFCAP}) {
+        mask |= sys::capability_bit(number);
+    }
+    return mask;
+}
+
+Helper file_server_helper(const std::string& program, const sys::Process& stand_in, FdRef no_input,
                           FdRef log, FdRef listener) {
     // Both servers take these options.
     Helper helper{.path = program,
@@ -85,7 +89,7 @@ Helper file_server_helper(const std::string& program, const sys::Process& stand_
                            // NOLINTNEXTLINE(bugprone-suspicious-missing-comma): one long option.
                            "source=/tree,sandbox=chroot,cache=auto,xattr,announce_submounts,"
                            "modcaps=-mknod"},
-                  .descriptors = {null, log, log, listener},
+                  .descriptors = {no_input, log, log, listener},
                   .plan = helper_plan(program),
                   .prepare = [&stand_in] { stage_tree(stand_in); }};
     jail::Plan& plan = helper.plan;
@@ -93,7 +97,9 @@ Helper file_server_helper(const std::string& program, const sys::Process& stand_
         {CLONE_NEWUSER, fmt::format("/proc/{}/ns/user", stand_in.pid())});
     plan.user = {0, 0};
     sys::CapabilitySets& sets = plan.capabilities;
-    for (const int number : capabilities) sets.bounding |= sys::capability_bit(number);
+    // The server drops these two once it has entered the tree.
+    sets.bounding = file_server_capabilities() | sys::capability_bit(CAP_SYS_CHROOT) |
+                    sys::capability_bit(CAP_SETPCAP);
     sets.effective = sets.permitted = sets.bounding;
     plan.filters.push_back(seccomp::builtin_filter(
         seccomp::Builtin::ordinary,

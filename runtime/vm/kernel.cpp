@@ -9,6 +9,7 @@
 #include "runtime/sys/error.hpp"
 #include "runtime/sys/file.hpp"
 #include "runtime/sys/path.hpp"
+#include "runtime/vm/guest/layout.hpp"
 #include "runtime/vm/modules.hpp"
 
 namespace stockade::vm {
@@ -76,6 +77,16 @@ void require_bootable(const Kernel& kernel) {
         throw Error("vm: this build of stockade is not static, so it cannot be a guest's init");
     }
     boot_module_files(kernel);
+}
+
+void require_network_modules(const Kernel& kernel) {
+    const Fd folder = sys::open_directory(FdRef::cwd(), kernel.modules);
+    const ModuleIndex index(folder);
+    for (const char* name : guest::network_modules) {
+        if (!index.files_of(name).empty() || index.is_built_in(name)) continue;
+        throw Error("vm.kernel: Linux {} in '{}' has no {}, which a guest's network needs",
+                    kernel.version, kernel.modules, name);
+    }
 }
 
 std::vector<std::string> boot_module_files(const Kernel& kernel) {

@@ -19,6 +19,8 @@ Kernel kernel_at(const std::string& path);
 
 // Throws if this build of our program, or this kernel, could not be a guest's.
 void require_bootable(const Kernel& kernel);
+// Throws if a guest with this kernel could have no network.
+void require_network_modules(const Kernel& kernel);
 
 // The modules that a guest needs to reach the host, in an order in which they load, relative to
 // `kernel.modules`. It takes every other module from the file server.

@@ -175,7 +175,7 @@ void require_kvm() {
 Helper qemu_helper(const Machine& machine, const Image& image, const QemuDescriptors& descriptors) {
     Helper helper{.path = machine.qemu,
                   .args = {machine.qemu},
-                  .descriptors = {descriptors.null, descriptors.log, descriptors.log},
+                  .descriptors = {descriptors.no_input, descriptors.log, descriptors.log},
                   .plan = helper_plan(machine.qemu),
                   .cookie = seccomp::random_cookie()};
     add_arguments(helper, machine, descriptors);

@@ -14,7 +14,7 @@ inline constexpr const char* share_tag = "root";
 
 // All that QEMU has of the host.
 struct QemuDescriptors {
-    FdRef null;
+    FdRef no_input;
     FdRef log;
     FdRef monitor;
     FdRef link;

@@ -171,6 +171,14 @@ def test_without_a_policy_the_guest_has_the_namespaces_network(guest, pod, inter
             sender.send(b"to a closed port")
             pytest.raises(ConnectionRefusedError, sender.recv, 1)
 
+    # The alias of the guest's loopback address does not leave the namespace either.
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as server:
+        server.settimeout(host.PATIENCE)
+        server.bind((net.MACHINE, 0))
+        route = f"127.0.0.1,{net.MACHINE},{server.getsockname()[1]}"
+        container.exec(["python3", "-Sc", FRAMES, route])
+        assert server.recvfrom(1)[1][0] == pod.address
+
     # As a port forwarder does, which dials loopback inside the namespace.
     assert fetch(pod.connect("127.0.0.1", 81)) == "served\n"
     with pod.socket() as listener:

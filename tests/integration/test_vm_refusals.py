@@ -1,12 +1,13 @@
 """What a VM cannot give is refused by name. None of these boots a guest."""
 
 import os
+import shutil
 import socket
 
 import pytest
-from harness import bind
+from harness import bind, host, impostor
 from harness.bundle import new_id
-from harness.vm import KEY, grant
+from harness.vm import KEY, grant, layers
 
 pytest_plugins = ["harness.vm"]
 
@@ -38,6 +39,14 @@ def test_a_host_that_lacks_a_part_is_told_the_cure(vm, guest_kernel, mount, tmp_
     assert "vm-kernel.sh" in vm.runtime("doctor", check=False).stdout
 
 
+def test_doctor_names_a_module_that_the_network_lacks(vm, guest_kernel, mount, tmp_path):
+    assert "act_pedit" not in vm.runtime("doctor", check=False).stdout
+    [module] = guest_kernel.rglob("act_pedit.ko*")
+    shutil.copytree(module.parent, tmp_path / "fewer", ignore=shutil.ignore_patterns(module.name))
+    mount(module.parent, tmp_path / "fewer", None, host.MS_BIND)
+    assert "has no act_pedit" in vm.runtime("doctor", check=False).stdout
+
+
 def test_malformed_words_are_refused(vm):
     for words, phrase in (("off", "not on, cpus=N or memory=SIZE"), ("on cpu=2", "'cpus='"),
                           ("cpus=0", "from 1 to 64"), ("cpus=1 cpus=2", "twice"),
@@ -55,6 +64,39 @@ def test_the_hosts_namespaces_are_refused(vm, kind):
     vm.refused(f"cannot share the host's {kind} namespace")
     vm.set_namespace(kind, f"/proc/{os.getpid()}/ns/{kind.removesuffix('work')}")
     vm.refused(f"cannot share the host's {kind} namespace")
+
+
+@pytest.mark.parametrize(("kind", "file"), [("pid", "pid"), ("mount", "mnt")])
+def test_another_containers_processes_and_mounts_are_refused(vm, make_bundle, kind, file):
+    vm.set_namespace(kind, f"/proc/{make_bundle().start().pid}/ns/{file}")
+    vm.refused(f"a VM cannot join the {kind} namespace")
+
+
+@pytest.mark.parametrize("field", ["uidMappings", "gidMappings"])
+def test_a_user_namespace_without_root_is_refused(vm, field):
+    vm.use_user_namespace()
+    vm.linux[field][0]["containerID"] = 1
+    vm.refused(f"linux.{field}", "a mapping for the container's ID 0")
+
+
+def test_an_interface_and_a_seccomp_agent_are_refused(vm):
+    vm.linux["netDevices"] = {"eth9": {}}
+    vm.refused("linux.netDevices", "the host's interface 'eth9'")
+    del vm.linux["netDevices"]
+    vm.linux["seccomp"] = {"defaultAction": "SCMP_ACT_ALLOW", "listenerPath": "/run/agent"}
+    vm.refused("linux.seccomp.listenerPath", "a VM cannot")
+
+
+def test_what_a_paused_guest_cannot_answer_is_refused(vm, guest_kernel, tmp_path):
+    grant(vm.runtime, guest_kernel, qemu=impostor.answering(tmp_path))
+    container = vm.start()
+    vm.runtime("pause", container.id)
+    vm.runtime.refuses("exec", "--ignore-paused", container.id, "true", saying="a paused VM")
+    vm.runtime.refuses("ps", container.id, saying="a paused VM")
+    vm.runtime.refuses("update", "--pids-limit", 50, container.id, saying="a paused VM")
+    assert layers(container)["guest"]["detail"] == "unknown: it is paused"
+    vm.runtime("resume", container.id)
+    vm.runtime("ps", container.id)
 
 
 def test_the_hosts_devices_sockets_and_kernel_files_are_refused(vm, tmp_path):

@@ -152,6 +152,12 @@ def test_the_guests_answers_to_later_commands_are_bounded_and_stay_text(vm, gues
     assert "\x1b" not in rows[0]["detail"] and len(rows[0]["detail"]) < 1100
     refusal = vm.runtime.refuses("kill", "--all", container.id, "TERM", saying="could not signal")
     assert "not running" not in refusal.stderr
+    metrics = vm.runtime("metrics").stdout
+    assert 'layer="vmm"' in metrics and 'layer="guest' not in metrics
+
+    container = start({impostor.SIGNAL_ALL: [frame(impostor.EXITED), frame(REPLY)]})
+    assert vm.runtime("kill", "--all", container.id, "TERM").stderr == ""
+    assert container.status == "running"
 
     container = start({impostor.INSPECT: [frame(LAYER, b"A name", value=6), frame(REPLY)]})
     assert not layers(container)["guest"]["inForce"]

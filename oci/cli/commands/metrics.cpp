@@ -42,7 +42,7 @@ std::string measure_containers(const std::vector<std::string>& roots, Failures& 
         const oci::Status status = container.status();
         ++by_status[status];
         if (status == creating || status == stopped) return;
-        for (const oci::InspectedLayer& layer : oci::inspect(container).layers) {
+        for (const oci::InspectedLayer& layer : oci::inspect_on_host(container).layers) {
             by_layer[layer.name] += layer.in_force ? 1 : 0;
         }
     };

@@ -156,7 +156,7 @@ void start_helpers(const Prepared& prepared, const jail::Plan& whole, const Cont
 
     VmRecord record = first_record(prepared, stand_in);
     vm::Helper qemu = vm::qemu_helper(machine, image,
-                                      {.null = no_input,
+                                      {.no_input = no_input,
                                        .log = wiring.logs[vm::qemu_log],
                                        .monitor = monitor.second,
                                        .link = wiring.link,

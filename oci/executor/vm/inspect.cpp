@@ -1,5 +1,4 @@
 // The rows of `inspect` for a VM. Those about the helpers come from the host's kernel.
-#include <linux/capability.h>
 #include <linux/seccomp.h>
 
 #include <algorithm>
@@ -10,6 +9,7 @@
 #include "runtime/sys/json_writer.hpp"
 #include "runtime/sys/procfs.hpp"
 #include "runtime/sys/text.hpp"
+#include "runtime/vm/file_server.hpp"
 
 namespace stockade::oci::in_vm {
 namespace {
@@ -67,12 +67,16 @@ InspectedLayer examine_helper(const char* name, const sys::ProcessIdentity& iden
     return layer;
 }
 
+void mark_reported(json::Writer& out) {
+    out.field("reportedByGuest", true);
+}
+
 InspectedLayer reported(std::string_view name, bool in_force, std::string_view detail) {
-    return {.name = fmt::format("guest{}{}", name.empty() ? "" : "-", name),
+    return {.name = fmt::format("guest-{}", name),
             .in_force = in_force,
             .detail = fmt::format("the guest reports{}{}", detail.empty() ? "" : ": ",
                                   text::printable(detail)),
-            .facts = [](json::Writer& out) { out.field("reportedByGuest", true); }};
+            .facts = mark_reported};
 }
 
 void add_guest_layers(const Container& container, std::vector<InspectedLayer>& layers) {
@@ -80,9 +84,9 @@ void add_guest_layers(const Container& container, std::vector<InspectedLayer>& l
     const vm::Control control = connect(container);
     control.request(vm::Operation::inspect, {});
     constexpr int patience_ms = 30'000;
-    const size_t most = layers.size() + vm::max_guest_layers;
     control.await_reply(patience_ms, [&](const vm::GuestLayer& each) {
-        if (layers.size() < most) layers.push_back(reported(each.name, each.in_force, each.detail));
+        if (layers.size() >= vm::max_guest_layers) return;
+        layers.push_back(reported(each.name, each.in_force, each.detail));
     });
 }
 
@@ -102,22 +106,25 @@ std::vector<InspectedLayer> inspect(const Container& container) {
     if (!record) return {};
     std::vector<InspectedLayer> layers{examine_machine(*record)};
     if (!container.init()) return layers;
-    sys::CapabilityMask for_files = 0;
-    for (const int number : {CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_FSETID, CAP_SETGID,
-                             CAP_SETUID, CAP_SETFCAP}) {
-        for_files |= sys::capability_bit(number);
-    }
     attempt("vmm", layers,
             [&] { layers.push_back(examine_helper("vmm", record->qemu, container, 0)); });
     attempt("file-server", layers, [&] {
-        layers.push_back(examine_helper("file-server", record->file_server, container, for_files));
+        layers.push_back(examine_helper("file-server", record->file_server, container,
+                                        vm::file_server_capabilities()));
     });
+    return layers;
+}
+
+std::vector<InspectedLayer> inspect_guest(const Container& container) {
+    std::vector<InspectedLayer> layers;
+    if (!VmRecord::find(container) || !container.init()) return layers;
     try {
         add_guest_layers(container, layers);
     } catch (const Error& error) {
+        // The cause may be the guest's own text.
         constexpr size_t longest = 200;
-        layers.push_back(
-            reported("", false, "unknown: " + std::string(error.what()).substr(0, longest)));
+        const std::string cause = text::printable(std::string(error.what()).substr(0, longest));
+        layers.push_back({.name = "guest", .detail = "unknown: " + cause, .facts = mark_reported});
     }
     return layers;
 }

@@ -131,6 +131,7 @@ constexpr Executor executor{
     .end = end,
     .before_start = before_start,
     .describe_processes = describe_processes,
-    .inspect = inspect};
+    .inspect = inspect,
+    .inspect_guest = inspect_guest};
 
 }  // namespace stockade::oci::in_vm

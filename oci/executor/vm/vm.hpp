@@ -12,6 +12,7 @@ Fd create(const Settings& settings, const CreateRequest& request, Prepared& prep
           Container& container);
 int exec(const Container& container, const ExecRequest& request, const PreparedExec& prepared);
 std::vector<InspectedLayer> inspect(const Container& container);
+std::vector<InspectedLayer> inspect_guest(const Container& container);
 
 // For a request that a healthy guest answers at once.
 inline constexpr int answer_timeout_ms = 120'000;

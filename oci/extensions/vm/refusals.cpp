@@ -3,6 +3,8 @@
 #include <sched.h>
 #include <sys/stat.h>
 
+#include <algorithm>
+
 #include "bundle/spec/words.hpp"
 #include "runtime/landlock/policy.hpp"
 #include "runtime/sys/error.hpp"
@@ -39,11 +41,19 @@ void require_own_namespaces(const bundle::Linux& linux) {
     }
 }
 
+// The file server runs as root of the container's user namespace.
+void require_mapped_root(const char* field, const std::vector<sys::IdRange>& ranges) {
+    if (ranges.empty() || std::ranges::count(ranges, 0U, &sys::IdRange::inside) > 0) return;
+    throw Error("linux.{}: a VM needs a mapping for the container's ID 0", field);
+}
+
 }  // namespace
 
 void require_possible_in_vm(const bundle::Spec& spec) {
     const bundle::Linux& linux = spec.linux;
     require_own_namespaces(linux);
+    require_mapped_root("uidMappings", linux.mappings.uids);
+    require_mapped_root("gidMappings", linux.mappings.gids);
     for (const jail::Device& device : linux.devices) {
         if (vm::guest::has_own_device(device.mode, device.number)) continue;
         throw Error(

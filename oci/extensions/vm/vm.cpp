@@ -180,6 +180,7 @@ Diagnosis try_vm(const Settings& global) {
     require([&] {
         const vm::Kernel kernel = vm::find_kernel(settings.kernel);
         vm::require_bootable(kernel);
+        vm::require_network_modules(kernel);
         version = kernel.version;
     });
     if (!sys::find_program("nft")) lacking.emplace_back("a VM's network needs nft, from nftables");

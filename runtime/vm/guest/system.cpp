@@ -183,9 +183,9 @@ void provide_device(mode_t mode, dev_t number) {
 }
 
 void configure_network(const GuestNetwork& network, pid_t init) {
-    // The first two are for a kernel folder without modules.dep.
-    for (const char* name : {"failover", "net_failover", "virtio_net"}) load_module(name);
-    for (const char* name : translation_modules) load_module(name);
+    // virtio_net needs these, and a kernel folder without modules.dep does not say so.
+    for (const char* name : {"failover", "net_failover"}) load_module(name);
+    for (const char* name : network_modules) load_module(name);
     const Fd netns = sys::open_at(FdRef::cwd(), fmt::format("/proc/{}/ns/net", init), O_RDONLY);
     Link outside(interface_name);
     outside.move_to(netns);

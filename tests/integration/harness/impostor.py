@@ -3,7 +3,7 @@ without booting one."""
 
 import struct
 
-REQUEST, REPLY, LAYER = 4, 10, 16
+REQUEST, REPLY, EXITED, LAYER = 4, 10, 12, 16
 CREATE, PREPARE, START, SIGNAL_ALL, UPDATE, INSPECT, LIST = 0, 1, 2, 4, 5, 6, 7
 
 # It answers the monitor as QEMU would, and has the guest's end of the link.
