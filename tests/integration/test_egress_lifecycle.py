@@ -310,3 +310,12 @@ def test_the_records_and_the_log_of_format_1(pod, runtime):
     assert pod.bundle().output(FETCH) == FETCHED
     first.delete()
     assert proxies() == pod.tables() == []
+
+
+def test_delete_removes_the_cgroup_that_a_record_of_format_1_names(pod, make_bundle, runtime):
+    guarded, other = pod.start("api.example.com"), make_bundle().start()
+    cgroups = adopt_cgroups(other.pid)
+    record = filled("egress/egress-cgroup.json", cgroups=cgroups)
+    (runtime.root / guarded.id / "egress-cgroup.json").write_text(record)
+    guarded.delete()
+    assert [each for each in json.loads(cgroups) if Path(each["path"]).exists()] == []
