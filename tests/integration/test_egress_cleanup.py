@@ -104,8 +104,7 @@ def test_the_first_releases_lock_on_the_folder_is_respected(pod, runtime, backgr
     folder = os.open(runtime.root / ".egress", os.O_RDONLY)
     fcntl.flock(folder, fcntl.LOCK_EX)
     deleting = background(runtime.popen("delete", "--force", container.id))
-    eventually(lambda: any("->" in line and str(deleting.pid) in line.split()
-                           for line in open("/proc/locks")))
+    eventually(lambda: host.waits_for_lock(deleting.pid))
     assert len(proxies()) == 1
     os.close(folder)
     assert deleting.wait() == 0

@@ -175,7 +175,7 @@ def test_create_fails_if_the_proxy_cannot_start(pod, runtime, tmp_path):
     with open(tmp_path / "errors", "w") as errors:
         creating = runtime.popen("create", "--bundle", bundle.write(), "--pid-file",
                                  tmp_path / "pid", id, stderr=errors)
-    eventually(lambda: host.cgroups_named(f"{id}-egress"))
+    eventually(lambda: host.waits_for_lock(creating.pid))
     os.unlink(authority)
     os.close(lock)
     assert creating.wait() == 1

@@ -76,6 +76,7 @@ def test_another_containers_processes_and_mounts_are_refused(vm, make_bundle, ki
 def test_a_user_namespace_without_root_is_refused(vm, field):
     vm.use_user_namespace()
     vm.linux[field][0]["containerID"] = 1
+    vm.process["user"] = {"uid": 1, "gid": 1}
     vm.refused(f"linux.{field}", "a mapping for the container's ID 0")
 
 

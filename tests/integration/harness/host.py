@@ -61,6 +61,11 @@ def read_process_file(pid, name):
         return ""
 
 
+def waits_for_lock(pid):
+    lines = Path("/proc/locks").read_text().splitlines()
+    return any({"->", str(pid)} <= set(line.split()) for line in lines)
+
+
 def eventually(condition, what="the condition", patience=PATIENCE):
     """Waits until `condition()` is true, and returns its value."""
     deadline = time.monotonic() + patience
