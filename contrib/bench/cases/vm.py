@@ -124,5 +124,5 @@ def measure(bench: Bench) -> None:
     bench.compare("`run true`", {"QEMU to an init that exits": lambda: spawn(*bare),
                                  "stockade": lambda: runtime.run(plain),
                                  "with an engine's config": lambda: runtime.run(engine)},
-                  min(bench.rounds, 5))
+                  min(bench.rounds, 5), cpu=False)
     download(bench, runtime)
