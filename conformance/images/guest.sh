@@ -10,7 +10,7 @@ packages=(
   apparmor selinux-policy-default policycoreutils
   criu podman containerd runc crun catatonit uidmap umoci
   containernetworking-plugins iproute2 iptables nftables slirp4netns
-  attr busybox-static curl e2fsprogs jq libcap2-bin openssl procps strace time zstd
+  attr busybox-static curl e2fsprogs git jq libcap2-bin openssl procps strace time wget zstd
   dnsmasq-base nginx-light postgresql
   python3 python3-jsonschema python3-pytest python3-websockets
   libarchive13 libc-ares2 libnl-route-3-200 libssl3 libyajl2

@@ -7,6 +7,7 @@ import random
 import pytest
 
 from conformance.support import registry as registries
+from conformance.support.shell import IN_LANE
 
 from .bundle import new_id
 from .registry_front import Front
@@ -19,6 +20,8 @@ MIB = 1 << 20
 def registry_servers(tmp_path_factory):
     if os.geteuid() != 0:
         pytest.skip("needs root")
+    if IN_LANE:
+        pytest.skip("the lane has no registry")
     with registries.start(tmp_path_factory.mktemp("secure"), 5001) as secure, \
             registries.start(tmp_path_factory.mktemp("open"), 5002, secure=False) as plain:
         yield secure, plain
