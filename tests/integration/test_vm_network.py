@@ -129,6 +129,7 @@ def test_the_guests_root_gets_nothing_past_an_egress_policy(guest, pod, internet
     container.exec('curl -sS -H "Authorization: $TOKEN" https://api.example.com -6 '
                    "http://six.example.com")
     assert internet.requests()[-2] == "https api.example.com / real-value"
+    assert container.exec("echo $TOKEN").stdout.startswith("stockade-placeholder-")
     assert internet.requests()[-1].startswith("http six.example.com /")
 
     before = internet.arrivals()
