@@ -65,6 +65,8 @@ def test_the_runtime_cannot_be_written_through_proc(request, background, command
 @pytest.mark.parametrize("remapping_fails", [False, True])
 def test_a_waiting_process_maps_the_runtime_from_a_read_only_mount(bundle, tmp_path,
                                                                    remapping_fails):
+    # The build itself may lie on a read-only mount.
+    copy = bundle.runtime.program = Path(shutil.copy(RUNTIME, tmp_path))
     bundle.runtime.wrapper = ["strace", "-o", tmp_path / "calls",
                               *["--inject=mremap:error=EPERM:when=2"] * remapping_fails]
     container = bundle.create()
@@ -72,12 +74,12 @@ def test_a_waiting_process_maps_the_runtime_from_a_read_only_mount(bundle, tmp_p
     # The runtime executes itself again unless the kernel took the new executable.
     assert ("execveat(" in calls) == (remapping_fails or "PR_SET_MM_MAP" not in calls)
     pid = container.pid
-    program = os.stat(RUNTIME)
+    program = os.stat(copy)
     links = [link for link in (Path(f"/proc/{pid}/exe"), *Path(f"/proc/{pid}/map_files").iterdir())
              if os.path.samestat(link.stat(), program)]
     assert len(links) > 1
     assert all(os.statvfs(link).f_flag & os.ST_RDONLY for link in links)
-    assert not os.statvfs(RUNTIME).f_flag & os.ST_RDONLY
+    assert not os.statvfs(copy).f_flag & os.ST_RDONLY
 
 
 def test_a_container_cannot_inspect_a_runtime_process_beside_it(make_bundle):
