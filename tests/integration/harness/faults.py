@@ -4,7 +4,7 @@ import errno
 from collections import Counter, namedtuple
 
 from . import syscalls
-from .runtime import PROBE
+from .runtime import PROBE, SANITIZED
 
 # `process` is a place in the family tree, such as "0.2". `kind` is an errno's name or a kill.
 Fault = namedtuple("Fault", "process syscall occurrence kind")
@@ -15,6 +15,9 @@ ERRORS = ["EIO", "EPERM"]
 # These cannot fail when their arguments are valid, and glibc relies on that.
 INFALLIBLE = {"brk", "exit", "exit_group", "getegid", "geteuid", "getgid", "getpid", "getppid",
               "gettid", "getuid", "rt_sigprocmask", "rt_sigreturn", "set_tid_address", "umask"}
+if SANITIZED:
+    # ASan's allocator ends the program when one of these fails, so none of our code would run.
+    INFALLIBLE |= {"mmap", "munmap"}
 
 
 class Injector:
