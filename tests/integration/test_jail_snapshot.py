@@ -1,9 +1,11 @@
 """`stockade jail --snapshot`."""
 
+import pytest
 from harness.jail import Jail
 from harness.snapshots import Snapshots
 
 from conformance.support import registry
+from conformance.support.shell import IN_LANE
 
 
 def test_a_project_is_changed_in_a_copy_and_applied_afterwards(project):
@@ -22,6 +24,7 @@ def test_a_project_is_changed_in_a_copy_and_applied_afterwards(project):
         "new", "??", "g", "second", "first"]
 
 
+@pytest.mark.skipif(IN_LANE, reason="the lane has no registry")
 def test_a_jail_starts_from_a_reference(bundle, tmp_path):
     snapshots, jail = Snapshots(bundle), Jail(bundle.runtime)
     jail("echo pushed > /shared/f", "--snapshot", "volume=/shared save-on-exit=s")
