@@ -7,7 +7,6 @@
 
 namespace stockade::vm::guest {
 
-// The modules that it needs.
 // It uses traffic control, which a container that flushes its firewall leaves alone.
 void translate_addresses(Link& link, const std::vector<Alias>& aliases);
 
