@@ -34,7 +34,8 @@ def crowd(bench: Bench) -> None:
 
     def cost_of_create(bundle: Path) -> float:
         with contextlib.ExitStack() as made:
-            return stopwatch(lambda: create(bundle, made))[1]
+            _, used = stopwatch(lambda: create(bundle, made))
+        return used
 
     def create(bundle: Path, owner: contextlib.ExitStack) -> None:
         owner.callback(bench.ours.destroy, *bench.ours.create(bundle))
