@@ -174,8 +174,7 @@ def test_a_shared_directory_cannot_be_left(root_jail):
 
 @pytest.mark.skipif("STOCKADE_LANE" not in os.environ, reason="KVM is used only in the QEMU lane")
 def test_the_example_vmm_runs_its_guest(jail):
-    subprocess.run(["modprobe", "kvm_amd"], check=True)
-    os.chmod("/dev/kvm", 0o666)
+    host.load_kvm()
     jail.secret()
     (jail.shared / "hello").write_text("hello from the host\n")
     spawner = jail.built("contrib/vmm/example-vmm-spawner")

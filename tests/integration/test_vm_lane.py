@@ -1,6 +1,5 @@
 """Micro-VMs on what only the lane has: KVM, cgroup v2, systemd and a security module."""
 
-import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -22,7 +21,7 @@ PROFILE = """profile {0} flags=(attach_disconnected,mediate_deleted) {{
 
 
 def grant_kvm(runtime, kernel):
-    subprocess.run(["modprobe", "kvm_amd"], check=True)
+    host.load_kvm()
     grant(runtime, kernel, accelerator="kvm", bootTimeout=300)
 
 
@@ -62,7 +61,6 @@ def test_a_scope_of_systemd_has_the_whole_vm(request, runtime, guest_kernel, deb
     wrapper, runtime = runtime.wrapper, bundle.runtime
     grant_kvm(runtime, guest_kernel)
     if manager == "user":
-        os.chmod("/dev/kvm", 0o666)
         subprocess.run(["systemctl", "start", f"user@{UNPRIVILEGED}.service"], check=True)
         runtime.env["XDG_RUNTIME_DIR"] = f"/run/user/{UNPRIVILEGED}"
         # Only root can mount Debian 13's programs, so the user changes after that.

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import subprocess
 import time
 from pathlib import Path
 
@@ -59,6 +60,13 @@ def read_process_file(pid, name):
         return Path(f"/proc/{pid}/{name}").read_text(errors="replace").replace("\0", " ")
     except OSError:
         return ""
+
+
+def load_kvm():
+    """Only for the lane. udev sets the device's mode, so we wait for it before setting ours."""
+    subprocess.run(["modprobe", "kvm_amd"], check=True)
+    subprocess.run(["udevadm", "settle"], check=True)
+    os.chmod("/dev/kvm", 0o666)
 
 
 def waits_for_lock(pid):
