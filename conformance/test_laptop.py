@@ -12,7 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from conformance.support.shell import Word, daemon, run, wait_for
+from conformance.support.shell import IN_LANE, Word, daemon, run, wait_for
+
+pytestmark = pytest.mark.skipif(IN_LANE, reason="the lane has no tmux, compiler or npm")
 
 AS_USER = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 REGISTRY_PORT, PAGE_PORT = 4873, 8123

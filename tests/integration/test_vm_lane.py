@@ -49,7 +49,7 @@ def test_a_guest_runs_under_kvm_with_an_apparmor_or_selinux_label(vm, guest_kern
     found = layers(container)
     assert found["vm"]["inForce"] and found["vmm"]["inForce"] and found["vmm"]["mounts"] == 1
     for name in "vmm", "file-server":
-        assert host.read_process_file(found[name]["pid"], "attr/current").strip("\0\n") == label
+        assert host.read_process_file(found[name]["pid"], "attr/current").strip() == label
     container.exec("touch /file")
 
 
