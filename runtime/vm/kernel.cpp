@@ -33,6 +33,17 @@ bool is_complete(const Kernel& kernel) {
     return ::access(kernel.image.c_str(), F_OK) == 0 && ::access(kernel.modules.c_str(), F_OK) == 0;
 }
 
+// The module's files, of which a built-in one has none. Throws if the kernel lacks it.
+std::vector<std::string> require_module(const Kernel& kernel, const ModuleIndex& index,
+                                        std::string_view name, std::string_view needed_by) {
+    std::vector<std::string> files = index.files_of(name);
+    if (files.empty() && !index.is_built_in(name)) {
+        throw Error("vm.kernel: Linux {} in '{}' has no {}, which {} needs", kernel.version,
+                    kernel.modules, name, needed_by);
+    }
+    return files;
+}
+
 }  // namespace
 
 Kernel find_kernel(const std::string& folder) {
@@ -83,9 +94,7 @@ void require_network_modules(const Kernel& kernel) {
     const Fd folder = sys::open_directory(FdRef::cwd(), kernel.modules);
     const ModuleIndex index(folder);
     for (const char* name : guest::network_modules) {
-        if (!index.files_of(name).empty() || index.is_built_in(name)) continue;
-        throw Error("vm.kernel: Linux {} in '{}' has no {}, which a guest's network needs",
-                    kernel.version, kernel.modules, name);
+        require_module(kernel, index, name, "a guest's network");
     }
 }
 
@@ -94,12 +103,7 @@ std::vector<std::string> boot_module_files(const Kernel& kernel) {
     const ModuleIndex index(folder);
     std::vector<std::string> all;
     for (const std::string_view name : boot_modules) {
-        const std::vector<std::string> files = index.files_of(name);
-        if (files.empty() && !index.is_built_in(name)) {
-            throw Error("vm.kernel: Linux {} in '{}' has no {}, which a guest needs",
-                        kernel.version, kernel.modules, name);
-        }
-        for (const std::string& file : files) {
+        for (const std::string& file : require_module(kernel, index, name, "a guest")) {
             if (std::ranges::find(all, file) == all.end()) all.push_back(file);
         }
     }

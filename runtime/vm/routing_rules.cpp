@@ -13,7 +13,8 @@ namespace {
 // - `forwarding_was_XY` is empty. Its name keeps the namespace's own settings for the next VM.
 // - `own` keeps the guest from every socket of the namespace that it was not redirected to, and
 //   all others from the proxy's sockets for the guest.
-// - `outbound` lets no alias leave as a source, and shows the guest a local client as the tap.
+// - `outbound` masquerades packets that leave with an alias as their source. Packets from the
+//   namespace itself to the guest get the tap's address as their source.
 constexpr std::string_view rules = R"(
 add table inet stockade_vm
 delete table inet stockade_vm
@@ -115,7 +116,7 @@ std::string routing_rules(const Routing& routing) {
     for (const Alias& each : aliases) {
         const char* ip = each.own.is_ipv6() ? "ip6" : "ip";
         from_guest += fmt::format("{} saddr {} accept\n", ip, each.alias.text);
-        // The last is that of 127.0.0.1, which must not be reachable from outside.
+        // The last alias stands for 127.0.0.1, which must not be reachable from outside.
         if (&each == &aliases.back()) break;
         inbound +=
             fmt::format("{0} daddr {1} dnat {0} to {2}\n", ip, each.own.text, each.alias.text);

@@ -53,7 +53,8 @@ void Sessions::take(const Frame& frame) {
     if (found == sessions_.end()) return;
     Session& session = found->second;
     if (frame.kind == Kind::exited) {
-        // It closes the connection, which a waiting command would take for the container's end.
+        // Only a started exec has an exit status. Taking one for another command would close its
+        // connection, and it would then report that the container is not running.
         if (session.awaits_reply || !session.is_exec) return;
         session.status = frame.value;
         return relay_.drain_sinks(frame.session);

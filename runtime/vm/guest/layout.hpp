@@ -12,7 +12,7 @@ inline constexpr const char* share = "/share";
 inline constexpr const char* root = "/rootfs";
 // The kernel's modules, inside that tree. The container's own /dev covers them.
 inline constexpr const char* modules_in_tree = "/dev/.stockade-modules";
-// Those for the guest's interface, and for translating its addresses.
+// The modules for the guest's interface, and for translating its addresses.
 inline constexpr const char* network_modules[] = {"virtio_net", "sch_ingress", "cls_u32",
                                                   "act_pedit"};
 
